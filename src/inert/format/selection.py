@@ -1,0 +1,124 @@
+"""Turn an index into the bytes that it needs.
+
+`select` splits any index into one ascending pick for each axis, plus the small index that
+turns the picked values into the result. `spans` then turns picks into byte ranges.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inert.format.dtypes import Shape
+
+Pick: TypeAlias = range | NDArray[np.intp]  # ascending, without repeats
+
+
+class Selection(NamedTuple):
+    picks: list[Pick]
+    rest: tuple[Any, ...]  # applied to the picked values, it gives `whole[index]`
+
+
+class Spans(NamedTuple):
+    """Byte ranges of one size: one for each combination of the picks on the `outer` axes."""
+
+    starts: list[int]
+    size: int
+    outer: int
+
+
+def select(shape: Shape, index: tuple[Any, ...]) -> Selection:
+    """Resolve `index` by numpy's rules, raising `IndexError` where numpy would."""
+    items = [_item(item) for item in index]
+    used = sum(map(_axes_used, items))
+    if used > len(shape):
+        raise IndexError(f"too many indices: {used} for {len(shape)} dimensions")
+    ellipses = sum(item is ... for item in items)
+    if ellipses > 1:
+        raise IndexError("an index can only have a single ellipsis")
+    picks: list[Pick] = []
+    rest: list[Any] = []
+    for item in items if ellipses else [*items, ...]:
+        axis = len(picks)
+        if item is ...:
+            picks += map(range, shape[axis : axis + len(shape) - used])
+            rest.append(item)
+        elif not _axes_used(item):
+            rest.append(item)
+        else:
+            for part in _unmask(item, shape, axis):
+                pick, remainder = _pick(part, shape, len(picks))
+                picks.append(pick)
+                rest.append(remainder)
+    return Selection(picks, tuple(rest))
+
+
+def _item(item: Any) -> Any:
+    """Reduce one part of an index to None, `...`, a slice, an int or an array."""
+    if item is None or item is ... or type(item) in (slice, int):
+        return item
+    array = np.asarray(item)
+    if array.dtype.kind == "b":
+        return array
+    if array.ndim and (array.dtype.kind in "iu" or not array.size):
+        return array.astype(np.intp, copy=False)
+    if not array.ndim and hasattr(item, "__index__"):
+        return operator.index(item)
+    raise IndexError(f"{item!r:.80} is not an integer, a slice, or an array of integers or booleans")
+
+
+def _axes_used(item: Any) -> int:
+    if item is None or item is ...:
+        return 0
+    return item.ndim if _is_mask(item) else 1
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype.kind == "b"
+
+
+def _unmask(item: Any, shape: Shape, axis: int) -> tuple[Any, ...]:
+    if not _is_mask(item):
+        return (item,)
+    if item.shape != shape[axis : axis + item.ndim]:
+        raise IndexError(f"a mask of shape {list(item.shape)} does not fit dimension {axis}")
+    return np.nonzero(item)
+
+
+def _pick(item: Any, shape: Shape, axis: int) -> tuple[Pick, Any]:
+    size = shape[axis]
+    if isinstance(item, slice):
+        pick = range(*item.indices(size))
+        return (pick, slice(None)) if pick.step > 0 else (pick[::-1], slice(None, None, -1))
+    for extreme in (item,) if isinstance(item, int) else (item.min(), item.max()) * bool(item.size):
+        if not -size <= extreme < size:
+            raise IndexError(f"index {extreme} is out of bounds for dimension {axis} of size {size}")
+    if isinstance(item, int):
+        return range(item % size, item % size + 1), 0
+    unique, inverse = np.unique(item % max(size, 1), return_inverse=True)
+    return unique, inverse.reshape(item.shape)
+
+
+def spans(picks: Sequence[Pick], strides: Sequence[int], itemsize: int, gap: int) -> Spans:
+    """Cover non-empty picks with byte ranges, reading across holes smaller than `gap`."""
+    outer, size, first = len(picks), itemsize, 0
+    while outer:
+        pick, stride = picks[outer - 1], strides[outer - 1]
+        if len(pick) > 1 and _widest_step(pick) * stride - size >= gap:
+            break
+        first += int(pick[0]) * stride
+        size += int(pick[-1] - pick[0]) * stride
+        outer -= 1
+    if not outer:
+        return Spans([first], size, 0)
+    starts = np.array(first)
+    for pick, stride in zip(picks[:outer], strides, strict=False):
+        positions = np.arange(pick.start, pick.stop, pick.step) if isinstance(pick, range) else pick
+        starts = np.add.outer(starts, positions * stride)
+    return Spans(starts.ravel().tolist(), size, outer)
+
+
+def _widest_step(pick: Pick) -> int:
+    return pick.step if isinstance(pick, range) else int(np.diff(pick).max())

@@ -1,0 +1,1 @@
+"""Whole jobs on checkpoints. Each is a function that returns a report, and prints nothing."""

@@ -1,0 +1,138 @@
+"""A file on this machine as a source."""
+
+import errno
+import mmap
+import os
+import stat
+from functools import partial
+from typing import Any, ClassVar
+
+from inert.format.tensors import Buffer
+from inert.storage import parallel, system
+from inert.storage.source import Source, advance
+
+_PREFETCH_BYTES = 16 << 20
+_DISK_WORKERS = 8  # a disk needs several requests in flight, however few cores there are
+_OPEN_FLAGS = os.O_RDONLY | system.BINARY | getattr(os, "O_NONBLOCK", 0)  # a pipe must not hang
+
+
+class _Descriptor:
+    """Closes when its last user lets go, so no read can meet a closed or reused number."""
+
+    __slots__ = ("fd",)
+    # Past this many, files are reopened for each read, and any number can be open at once.
+    KEPT = 128
+    live: ClassVar[set[int]] = set()
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self.live.add(fd)
+
+    def __del__(self, close: Any = os.close) -> None:
+        self.live.discard(self.fd)
+        close(self.fd)
+
+
+class LocalFile(Source):
+    """Reads only the version that it first saw, however late it opens the file."""
+
+    gap = 4096
+    workers = parallel.CORES
+    _descriptor: _Descriptor | None = None
+    _fast_faults: bool | None = None
+    _peeked: memoryview | None = None
+
+    def __init__(self, path: str, *, lazy: bool = False, fd: int | None = None) -> None:
+        """Open `path`, or only note its version if `lazy`, or take over the descriptor `fd`."""
+        self.name = path
+        self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        if lazy:
+            status = os.stat(path)
+        else:
+            descriptor = _Descriptor(os.open(path, _OPEN_FLAGS) if fd is None else fd)
+            status = os.fstat(descriptor.fd)
+        if not stat.S_ISREG(status.st_mode):
+            code = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ESPIPE
+            raise OSError(code, "Not a regular file; give a file, or read it into bytes", path)
+        self.size = status.st_size
+        self._version = _version(status)
+        if not lazy:
+            self._keep(descriptor, always=fd is not None)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {key: getattr(self, key) for key in ("name", "size", "_path", "_version")}
+
+    def is_current(self) -> bool:
+        """Tell whether the path still leads to the version that was opened."""
+        try:
+            return _version(os.stat(self._path)) == self._version
+        except FileNotFoundError:
+            return False
+
+    def read(self, offset: int, size: int) -> bytes:
+        size = max(0, min(size, self.size - offset))
+        if size <= 1 << 30 and hasattr(os, "pread"):
+            descriptor = self._open()
+            if len(data := os.pread(descriptor.fd, size, offset)) == size:
+                return data
+        return super().read(offset, size)
+
+    def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
+        descriptor = self._open()
+        while (count := system.read_at(descriptor.fd, buffers, offset)) < size:
+            if not count:
+                raise self.changed()
+            buffers, offset, size = advance(buffers, count), offset + count, size - count
+        self._check(descriptor)
+
+    def map(
+        self, offset: int, size: int, *, insist: bool = False, sequential: bool = True
+    ) -> memoryview | None:
+        descriptor = self._open()
+        if self._fast_faults is None:
+            self._fast_faults = system.faults_are_fast(descriptor.fd)
+        if not (self._fast_faults or insist):
+            return None
+        self._check(descriptor)
+        skip = offset % mmap.PAGESIZE
+        pages = system.map_file(descriptor.fd, offset - skip, size + skip, sequential=sequential)
+        return None if pages is None else memoryview(pages)[skip : skip + size]
+
+    def prefetch(self, view: memoryview, offset: int, size: int) -> None:
+        descriptor, end, pages = self._open(), offset + size, view.obj
+        assert isinstance(pages, mmap.mmap)
+        parts = [(at, min(_PREFETCH_BYTES, end - at)) for at in range(offset, end, _PREFETCH_BYTES)]
+        cold = [(at, n) for at, n in parts if not system.is_cached(descriptor.fd, at + n // 2)]
+        if len(cold) > 4:
+            del cold[system.spare_memory() // _PREFETCH_BYTES :]
+        parallel.run([partial(system.populate, pages, *part) for part in cold], _DISK_WORKERS)
+
+    def peek(self) -> memoryview | None:
+        if self._peeked is None:
+            self._peeked = self.map(0, self.size, sequential=False)
+        else:
+            self._check(self._open())
+        return self._peeked
+
+    def _open(self) -> _Descriptor:
+        descriptor = self._descriptor
+        if descriptor is None:
+            try:
+                descriptor = _Descriptor(os.open(self._path, _OPEN_FLAGS))
+            except FileNotFoundError:
+                raise self.changed() from None
+            self._check(descriptor)
+            self._keep(descriptor)
+        return descriptor
+
+    def _keep(self, descriptor: _Descriptor, *, always: bool = False) -> None:
+        if always or (len(descriptor.live) <= descriptor.KEPT and system.reads_at_offsets()):
+            self._descriptor = descriptor
+
+    def _check(self, descriptor: _Descriptor) -> None:
+        if _version(os.fstat(descriptor.fd)) != self._version:
+            raise self.changed()
+
+
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,99 @@
+"""A source: one version of one file's bytes, readable at any offset from any thread."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from inert.errors import FileChangedError
+from inert.format.tensors import Buffer, flat
+from inert.storage import parallel
+from inert.storage.parallel import Task
+from inert.storage.system import MAX_BUFFERS
+
+Piece = tuple[int, Buffer]  # an offset, and the buffer to fill from there
+
+
+class Source(ABC):
+    """Subclasses give `name`, `size` and `read_run`; the rest is built on those."""
+
+    name: str
+    size: int
+    gap = 1024  # skipping fewer bytes than this costs more than reading them
+    run_bytes = 8 << 20  # the most that one read asks for
+    workers = 1  # how many reads are worth having in flight
+
+    @abstractmethod
+    def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
+        """Fill non-empty `buffers`, `size` bytes in all, from `offset` on; or raise."""
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Read `size` bytes, or as many as lie before the end."""
+        data = bytearray(max(0, min(size, self.size - offset)))
+        self.fill([(offset, memoryview(data))])
+        return bytes(data)
+
+    def fill(self, pieces: Iterable[Piece]) -> None:
+        parallel.run(self.plan(pieces), self.workers)
+
+    def plan(self, pieces: Iterable[Piece]) -> list[Task]:
+        """Turn pieces into reads of a good size: neighbours merged, and large ones split."""
+        tasks: list[Task] = []
+        run: list[Buffer] = []
+        start = end = 0
+        limit, gap = self.run_bytes, self.gap
+        for offset, buffer in pieces:
+            size = buffer.nbytes
+            if not size:
+                continue
+            if run and (
+                not 0 <= offset - end < gap or end - start >= limit or len(run) > MAX_BUFFERS - 2
+            ):
+                tasks.append(partial(self.read_run, start, run, end - start))
+                run = []
+            if not run:
+                start = offset
+            elif offset > end:
+                run.append(memoryview(bytearray(offset - end)))
+            end = offset + size
+            while end - start > limit and start + limit > offset:
+                cut, view = start + limit - offset, flat(buffer)
+                tasks.append(partial(self.read_run, start, [*run, view[:cut]], limit))
+                run, buffer = [], view[cut:]
+                start = offset = start + limit
+            run.append(buffer)
+        if run:
+            tasks.append(partial(self.read_run, start, run, end - start))
+        return tasks
+
+    def stream(self, offset: int, sizes: Iterable[int]) -> Iterator[memoryview]:
+        """Read consecutive chunks of the given sizes. Each is valid until the next is asked for."""
+        scratch = memoryview(bytearray())
+        for size in sizes:
+            if size > len(scratch):
+                scratch = memoryview(bytearray(size))
+            self.fill([(offset, scratch[:size])])
+            yield scratch[:size]
+            offset += size
+
+    def map(self, offset: int, size: int, *, insist: bool = False) -> memoryview | None:
+        """Make a new copy-on-write view, if that is possible and, unless `insist`, quick."""
+        return None
+
+    def prefetch(self, view: memoryview, offset: int, size: int) -> None:  # noqa: B027
+        """Hint that these bytes of a view from `map(0, self.size)` are about to be used."""
+
+    def peek(self) -> memoryview | None:
+        """View all the bytes for copying out of them, if that is possible."""
+        return None
+
+    def changed(self) -> FileChangedError:
+        return FileChangedError(f"{self.name}: the file changed after it was opened; open it again")
+
+
+def advance(buffers: list[Buffer], count: int) -> list[Buffer]:
+    """Drop the first `count` bytes from `buffers`, after a partial read or write."""
+    for position, buffer in enumerate(buffers):
+        if count < buffer.nbytes:
+            return [flat(buffer)[count:] if count else buffer, *buffers[position + 1 :]]
+        count -= buffer.nbytes
+    return []
