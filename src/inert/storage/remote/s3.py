@@ -1,0 +1,150 @@
+"""S3 through s3fs: reads that are conditional on the version, and parallel multipart uploads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from fsspec.asyn import sync
+
+from inert.format.tensors import Buffer, flat
+from inert.storage.remote.faults import PassingFault
+from inert.storage.remote.source import scatter_bytes
+from inert.storage.remote.store import Info, Store, StoreFile, StoreFolder
+from inert.storage.sink import Sink
+
+PART_BYTES = 8 << 20
+_MAX_PARTS = 10_000  # S3's limit
+_PARTS_IN_FLIGHT = 6
+
+
+def _call(fs: Any, method: str, path: str, **arguments: Any) -> Any:
+    """Call S3 about one object. s3fs adds the user's options, and retries a request that fails."""
+    bucket, key, version = fs.split_path(path)
+    if version:
+        arguments["VersionId"] = version
+    return fs.call_s3(method, fs.req_kw, Bucket=bucket, Key=key, **arguments)
+
+
+class S3File(StoreFile):
+    workers = 16  # each holds its whole answer in memory
+
+    def fetch(self, offset: int, buffers: list[Buffer], size: int) -> None:
+        span, tag = f"{offset}-{offset + size - 1}", self._version[1]
+        with self._store.use(self.name) as fs:
+            try:
+                answer = _call(fs, "get_object", self._path, Range=f"bytes={span}", IfMatch=tag)
+            except OSError:
+                if self.is_current():
+                    raise
+                raise self.changed() from None
+            data = sync(fs.loop, self._receive, answer, f"bytes {span}/{self.size}")
+        scatter_bytes(data, buffers)
+
+    async def _receive(self, answer: Any, span: str) -> Any:
+        try:
+            if answer.get("ETag") != self._version[1]:  # not every store honours If-Match
+                raise self.changed()
+            if answer.get("ContentRange") != span:
+                raise PassingFault("the store sent other bytes than those asked for")
+            try:
+                return await answer["Body"].read()
+            except Exception as error:
+                raise PassingFault(f"the answer broke off ({type(error).__name__})") from None
+        finally:
+            answer["Body"].close()
+
+
+class S3Sink(Sink):
+    """A multipart upload, which S3 shows to nobody until it is completed."""
+
+    def __init__(self, store: Store, path: str, name: str) -> None:
+        self.name, self._store, self._path = name, store, path
+        self._part_bytes = PART_BYTES
+        self._part = bytearray()
+        self._sent: list[dict[str, Any]] = []
+        self._sending: deque[Future[dict[str, Any]]] = deque()
+        self._pool = ThreadPoolExecutor(_PARTS_IN_FLIGHT, "inert")
+        self._upload: str | None = self._call("create_multipart_upload")["UploadId"]
+
+    def expect(self, size: int) -> None:
+        self._part_bytes = max(self._part_bytes, -(-size // _MAX_PARTS))
+
+    def write(self, buffers: list[Buffer], size: int) -> None:
+        for view in map(flat, buffers):
+            while view:
+                room = self._part_bytes - len(self._part)
+                self._part += view[:room]
+                view = view[room:]
+                if len(self._part) == self._part_bytes:
+                    self._send()
+
+    def finish(self) -> None:
+        if self._part or not (self._sent or self._sending):
+            self._send()
+        self._wait(0)
+        self._pool.shutdown()
+
+    def publish(self) -> None:
+        parts = {"Parts": self._sent}
+        self._call("complete_multipart_upload", UploadId=self._upload, MultipartUpload=parts)
+        self._upload = None
+
+    def discard(self) -> None:
+        self._pool.shutdown(cancel_futures=True)  # a part that lands after the abort would stay
+        upload, self._upload = self._upload, None
+        if upload is not None:
+            with suppress(OSError):
+                self._call("abort_multipart_upload", UploadId=upload)
+
+    def _send(self) -> None:
+        self._wait(_PARTS_IN_FLIGHT - 1)
+        number = len(self._sent) + len(self._sending) + 1
+        self._sending.append(self._pool.submit(self._upload_part, number, self._part))
+        self._part = bytearray()
+
+    def _wait(self, allowed: int) -> None:
+        while len(self._sending) > allowed:
+            self._sent.append(self._sending[0].result())
+            self._sending.popleft()
+
+    def _upload_part(self, number: int, data: bytearray) -> dict[str, Any]:
+        answer = self._call("upload_part", UploadId=self._upload, PartNumber=number, Body=data)
+        proof = {key: answer[key] for key in ("ETag", "ChecksumSHA256") if key in answer}
+        return {"PartNumber": number, **proof}
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        with self._store.use(self.name) as fs:
+            return _call(fs, method, self._path, **arguments)
+
+
+class S3Folder(StoreFolder):
+    """One listing gives every shard's version, so opening a folder costs no request for each."""
+
+    file_kind = S3File
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        config = {"max_pool_connections": S3File.workers, **options.get("config_kwargs", {})}
+        super().__init__(url, {**options, "config_kwargs": config})
+        self._listed: dict[str, Info] = {}
+
+    def files(self, *, recursive: bool = False) -> list[str]:
+        self._listed = self.describe(recursive)
+        return sorted(self._listed)
+
+    def file(self, path: str) -> StoreFile:
+        info = self._listed.get(path)
+        return super().file(path) if info is None else self.file_from(path, info)
+
+    def create(self, path: str, *, durable: bool, like: str | None = None) -> Sink:
+        self._listed = {}
+        return S3Sink(self._store, self.inner(path), self.path(path))
+
+    def swap(
+        self, new: Mapping[str, Sink], stale: Callable[[], Iterable[str]], *, durable: bool
+    ) -> None:
+        try:
+            super().swap(new, stale, durable=durable)
+        finally:
+            self._listed = {}
