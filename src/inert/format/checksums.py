@@ -12,7 +12,7 @@ from inert.format.tensors import Buffer, flat
 from inert.format.text import parse_json
 
 if TYPE_CHECKING:
-    from blake3 import blake3
+    pass
 
 PREFIX = "inert.checksums."
 KEY = f"{PREFIX}v1"

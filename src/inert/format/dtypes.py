@@ -73,8 +73,10 @@ def byte_size(dtype: str, shape: Shape) -> int:
 
 def carrier_shape(dtype: str, shape: Shape) -> Shape:
     """Turn a header's shape, which counts values, into its carrier's, which counts pairs of F4."""
-    if dtype != "F4":
+    if BITS[dtype] >= 8:
         return shape
+    if dtype != "F4":
+        raise TensorError(f"no framework has the packed dtype {dtype}")
     if not shape or shape[-1] % 2:
         raise TensorError(f"F4 values come in pairs, but the shape {list(shape)} has odd rows")
     return (*shape[:-1], shape[-1] // 2)

@@ -32,7 +32,7 @@ class Spans(NamedTuple):
 def select(shape: Shape, index: tuple[Any, ...]) -> Selection:
     """Resolve `index` by numpy's rules, raising `IndexError` where numpy would."""
     items = [_item(item) for item in index]
-    used = sum(map(_axes_used, items))
+    used = sum(map(axes_used, items))
     if used > len(shape):
         raise IndexError(f"too many indices: {used} for {len(shape)} dimensions")
     ellipses = sum(item is ... for item in items)
@@ -45,7 +45,7 @@ def select(shape: Shape, index: tuple[Any, ...]) -> Selection:
         if item is ...:
             picks += map(range, shape[axis : axis + len(shape) - used])
             rest.append(item)
-        elif not _axes_used(item):
+        elif not axes_used(item):
             rest.append(item)
         else:
             for part in _unmask(item, shape, axis):
@@ -66,10 +66,12 @@ def _item(item: Any) -> Any:
         return array.astype(np.intp, copy=False)
     if not array.ndim and hasattr(item, "__index__"):
         return operator.index(item)
-    raise IndexError(f"{item!r:.80} is not an integer, a slice, or an array of integers or booleans")
+    raise IndexError(
+        f"{item!r:.80} is not an integer, a slice, or an array of integers or booleans"
+    )
 
 
-def _axes_used(item: Any) -> int:
+def axes_used(item: Any) -> int:
     if item is None or item is ...:
         return 0
     return item.ndim if _is_mask(item) else 1
@@ -94,7 +96,9 @@ def _pick(item: Any, shape: Shape, axis: int) -> tuple[Pick, Any]:
         return (pick, slice(None)) if pick.step > 0 else (pick[::-1], slice(None, None, -1))
     for extreme in (item,) if isinstance(item, int) else (item.min(), item.max()) * bool(item.size):
         if not -size <= extreme < size:
-            raise IndexError(f"index {extreme} is out of bounds for dimension {axis} of size {size}")
+            raise IndexError(
+                f"index {extreme} is out of bounds for dimension {axis} of size {size}"
+            )
     if isinstance(item, int):
         return range(item % size, item % size + 1), 0
     unique, inverse = np.unique(item % max(size, 1), return_inverse=True)

@@ -43,7 +43,9 @@ class LocalFolder(Folder):
         # and may link those on to <cache>/blobs/...
         repos = [p.parent for p in root.parents if p.name == "snapshots" and "--" in p.parent.name]
         return not any(
-            target.is_relative_to(store / "blobs") for repo in repos for store in (repo, repo.parent)
+            target.is_relative_to(store / "blobs")
+            for repo in repos
+            for store in (repo, repo.parent)
         )
 
     def settle(self) -> None:

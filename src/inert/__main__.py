@@ -1,0 +1,3 @@
+from inert.cli.app import main
+
+main()

@@ -1,0 +1,133 @@
+"""Bring a file's tensors into memory: aligned, writable and independent, whether mapped or read."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from inert.checkpoint.file import TensorFile
+from inert.errors import TensorError, quote
+from inert.format.dtypes import Shape, carrier_shape
+from inert.format.entry import Entry
+from inert.frameworks.base import CARRIERS, Array
+from inert.storage import memory
+from inert.storage.parallel import Task
+
+# Below this, reading beats making a mapping, of which a process only gets about 65,000.
+_WORTH_A_MAPPING = 2 << 20
+_WORTH_A_PREFETCH = 8 << 20
+_NOTHING = np.empty(0)  # holds a place in a list
+
+
+def shape_of(entry: Entry) -> Shape:
+    return carrier_shape(entry.dtype, entry.shape)
+
+
+def allocate(entries: Sequence[Entry], dtypes: Sequence[str] | None = None) -> list[Array]:
+    """Make an empty carrier for each entry, of the entry's dtype or of the one in `dtypes`."""
+    arrays: list[Array] = []
+    large = {}
+    for entry, dtype in zip(entries, dtypes or [e.dtype for e in entries], strict=True):
+        begin, end = entry.data_offsets
+        if end - begin < memory.LARGE:
+            shape = entry.shape if dtype != "F4" else shape_of(entry)
+            arrays.append(np.empty(shape, CARRIERS[dtype]))
+        else:
+            size = (end - begin) // CARRIERS[entry.dtype].itemsize * CARRIERS[dtype].itemsize
+            large[len(arrays)] = (shape_of(entry), CARRIERS[dtype], size)
+            arrays.append(_NOTHING)
+    if large:
+        rooms = memory.allocate([size for _, _, size in large.values()])
+        for (position, (shape, carrier, _)), room in zip(large.items(), rooms, strict=True):
+            arrays[position] = np.ndarray(shape, carrier, room)
+    return arrays
+
+
+def plan_owned(file: TensorFile, entries: Sequence[Entry]) -> tuple[list[Array], list[Task]]:
+    """Allocate carriers, and plan the reads that fill them."""
+    arrays, start = allocate(entries), file.start
+    offsets = [start + entry.data_offsets[0] for entry in entries]
+    return arrays, file.source.plan(zip(offsets, arrays, strict=True))
+
+
+def plan_mapped(file: TensorFile, *, insist: bool) -> tuple[list[Array], list[Task]]:
+    """View every tensor in a new mapping, and plan reads for those that cannot be viewed."""
+    entries, start = list(file.entries.values()), file.start
+    mapping = file.source.map(0, file.source.size, insist=insist)
+    if mapping is None:
+        return plan_owned(file, entries)
+    arrays: list[Array] = []
+    unviewed = []
+    for entry in entries:
+        begin, end = entry.data_offsets
+        carrier = CARRIERS[entry.dtype]
+        if (start + begin) % carrier.itemsize or begin == end:
+            unviewed.append(len(arrays))
+            arrays.append(_NOTHING)
+        else:
+            shape = entry.shape if entry.dtype != "F4" else shape_of(entry)
+            arrays.append(np.ndarray(shape, carrier, mapping, start + begin))
+    copies, tasks = plan_owned(file, [entries[position] for position in unviewed])
+    for position, copy in zip(unviewed, copies, strict=True):
+        arrays[position] = copy
+    if len(unviewed) < len(entries) and file.source.size >= _WORTH_A_PREFETCH:
+        tasks.insert(0, partial(file.source.prefetch, mapping, 0, file.source.size))
+    return arrays, tasks
+
+
+def read_whole(file: TensorFile, name: str, *, mapped: bool, insist: bool) -> Array:
+    """Read one tensor. Only the first read of a name may view the file's shared mapping."""
+    entry = file.entries[name]
+    begin, end = entry.data_offsets
+    offset, size, carrier = file.start + begin, end - begin, CARRIERS[entry.dtype]
+    shape = entry.shape if entry.dtype != "F4" else shape_of(entry)
+    if mapped and size and not offset % carrier.itemsize:
+        mapping = file.mapping
+        if mapping is None:
+            mapping = file.mapping = file.source.map(0, file.source.size, insist=insist)
+        claim = object()
+        if mapping is not None and file.viewed.setdefault(name, claim) is claim:
+            if size >= _WORTH_A_PREFETCH:
+                file.source.prefetch(mapping, offset, size)
+            return np.ndarray(shape, carrier, mapping, offset)
+    return read_range(file, offset, size, shape, entry.dtype, mapped=mapped, insist=insist)
+
+
+def read_range(
+    file: TensorFile,
+    offset: int,
+    size: int,
+    shape: Shape,
+    dtype: str,
+    *,
+    mapped: bool,
+    insist: bool,
+) -> Array:
+    """Read consecutive values into a mapping or into memory of their own."""
+    carrier, source = CARRIERS[dtype], file.source
+    worth_mapping = mapped and size >= _WORTH_A_MAPPING and not offset % carrier.itemsize
+    if worth_mapping and (view := source.map(offset, size, insist=insist)) is not None:
+        return np.ndarray(shape, carrier, view)
+    array = memory.empty(shape, carrier, size)
+    if size > memory.LARGE:
+        source.fill([(offset, array)])
+    elif size:
+        source.read_run(offset, [array], size)
+    return array
+
+
+def blank(entry: Entry) -> Array:
+    """Stand in for values that nobody will look at, at no cost in memory."""
+    shape = shape_of(entry)
+    return np.ndarray(shape, CARRIERS[entry.dtype], bytearray(8), strides=(0,) * len(shape))
+
+
+def require_shape(file: TensorFile, name: str) -> None:
+    """Refuse by name a tensor whose shape no array can have."""
+    entry = file.entries[name]
+    try:
+        blank(entry)
+    except ValueError as error:
+        raise TensorError(
+            f"{file.name}: tensor {quote(name)} cannot be an array: {error}; read it with raw()"
+        ) from None

@@ -1,0 +1,65 @@
+"""Find the one checkpoint in a folder. Where there could be doubt, list the choices."""
+
+import errno
+import re
+
+from inert.checkpoint.shards import read_index
+from inert.errors import FormatError, SafetensorError, UsageError, also, listing
+from inert.storage.folder import Folder
+
+_INDEX = re.compile(r".*\.safetensors(\.\w+)?\.index(\.\w+)?\.json", re.IGNORECASE)
+_NUMBERED = re.compile(r"-\d{5,}-of-\d{5,}")
+_PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pdparams", ".npz")
+
+
+def is_index(path: str) -> bool:
+    return path.partition("?")[0].lower().endswith(".json")
+
+
+def find_checkpoint(folder: Folder) -> str:
+    """Give the path of the folder's index or of its only weights file."""
+    files = _visible(folder.files())
+    choices = _choices(folder, files)
+    if len(choices) != 1 or "model_index.json" in files:  # a pipeline keeps models in subfolders
+        files = _visible(folder.files(recursive=True))
+        choices = _choices(folder, files)
+    if len(choices) == 1 and "/" not in choices[0]:
+        return choices[0]
+    if choices:
+        raise UsageError(
+            f"{folder.name}: the folder holds several models or variants, or keeps them in "
+            f"subfolders; open one of {listing(choices, 50)}"
+        )
+    raise _nothing_found(folder, files)
+
+
+def _visible(paths: list[str]) -> list[str]:
+    return [path for path in paths if not path.startswith(".") and "/." not in path]
+
+
+def _is_weights(path: str) -> bool:
+    return path.lower().endswith(".safetensors")
+
+
+def _choices(folder: Folder, files: list[str]) -> list[str]:
+    indexes = [path for path in files if _INDEX.fullmatch(path)]
+    singles = [path for path in files if _is_weights(path) and not _NUMBERED.search(path)]
+    for index in indexes if singles else ():  # an index may name its shards in any way
+        prefix = index[: index.rfind("/") + 1]
+        shards = {prefix + shard for shard in read_index(folder.file(index)).values()}
+        singles = [path for path in singles if path not in shards]
+    return sorted(indexes + singles)
+
+
+def _nothing_found(folder: Folder, files: list[str]) -> SafetensorError:
+    if shards := [path for path in files if _is_weights(path)]:
+        return FormatError(
+            f"{folder.name}: the folder has shards ({listing(shards, 3)}) but their index is "
+            "missing; fetch its *.safetensors.index.json, or open one shard by itself"
+        )
+    if pickles := [path for path in files if path.lower().endswith(_PICKLES)]:
+        return FormatError(
+            f"{folder.name}: the folder has no safetensors, only what may be pickle checkpoints "
+            f"({listing(pickles, 3)}); convert them safely with `inert convert`"
+        )
+    return also(FileNotFoundError, errno.ENOENT, "No safetensors in this folder", folder.name)

@@ -1,0 +1,119 @@
+"""Read `whole[index]` without reading the whole."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from inert.checkpoint import carriers
+from inert.checkpoint.file import TensorFile
+from inert.errors import also, quote
+from inert.format.selection import Pick, axes_used, select, spans
+from inert.frameworks.base import CARRIERS, Array, Framework
+from inert.storage import memory
+from inert.storage.source import Source
+
+_SCRATCH_BYTES = 32 << 20
+
+
+def read_rows(
+    file: TensorFile, name: str, index: Any, *, mapped: bool, insist: bool
+) -> Array | None:
+    """Read a row or a run of rows, which is one range of bytes. Give None for any other index."""
+    entry = file.entries[name]
+    whole = carriers.shape_of(entry)
+    rows = whole[0] if whole else 0
+    if type(index) is int and -rows <= index < rows:
+        first, count, shape = index % rows, 1, whole[1:]
+    elif type(index) is slice and index.step is None and rows:
+        first, stop, _ = index.indices(rows)
+        count = max(0, stop - first)
+        shape = (count, *whole[1:])
+    else:
+        return None
+    begin, end = entry.data_offsets
+    row = (end - begin) // rows
+    offset = file.start + begin + first * row
+    array = carriers.read_range(
+        file, offset, count * row, shape, entry.dtype, mapped=mapped, insist=insist
+    )
+    if count == rows and file.digests is not None:
+        file.check(name, array)
+    return array
+
+
+def read_part(
+    file: TensorFile, name: str, index: Any, framework: Framework, *, peek: bool
+) -> Array:
+    """Read any index into memory of its own."""
+    entry = file.entries[name]
+    shape, carrier = carriers.shape_of(entry), CARRIERS[entry.dtype]
+    offset = file.start + entry.data_offsets[0]
+    try:
+        picks, rest = select(shape, framework.index(index))
+        sizes = tuple(map(len, picks))
+        view = file.source.peek() if peek and 0 not in sizes else None
+        if view is not None:
+            picked = _take(np.ndarray(shape, carrier, view, offset), picks)
+        else:
+            picked = memory.empty(sizes, carrier, prod(sizes) * carrier.itemsize)
+            strides = [prod(shape[axis + 1 :]) * carrier.itemsize for axis in range(len(shape))]
+            _gather(file.source, offset, strides, picks, picked)
+        if sizes == shape and file.digests is not None:
+            file.check(name, np.ascontiguousarray(picked))
+        result = _apply(picked, rest, framework.integers_first)
+    except IndexError as error:
+        message = f"{file.name}: tensor {quote(name)} of shape {list(shape)}: {error}"
+        raise also(IndexError, message) from None
+    plain = result.flags.c_contiguous and min(result.strides, default=0) >= 0
+    return result if plain and view is None else memory.copy_of(result)
+
+
+def _apply(picked: Array, rest: tuple[Any, ...], integers_first: bool) -> Array:
+    if integers_first and any(isinstance(item, np.ndarray) for item in rest):
+        axes = [item for item in rest if item is ... or axes_used(item)]
+        picked = picked[tuple(i if type(i) is int or i is ... else slice(None) for i in axes)]
+        rest = tuple(item for item in rest if type(item) is not int)
+    return picked[rest]
+
+
+def _take(array: Array, picks: list[Pick]) -> Array:
+    """Apply one pick to each axis."""
+    ranges = [
+        slice(p.start, p.stop, p.step) if isinstance(p, range) else slice(None) for p in picks
+    ]
+    array = array[(*ranges, ...)]
+    for axis, pick in enumerate(picks):
+        if not isinstance(pick, range):
+            array = array[(*[slice(None)] * axis, pick)]
+    return array
+
+
+def _gather(source: Source, offset: int, strides: list[int], picks: list[Pick], out: Array) -> None:
+    """Fill `out` with the picked values, through a bounded scratch buffer if there are holes."""
+    if not out.size:
+        return
+    starts, size, outer = spans(picks, strides, out.itemsize, source.gap)
+    total = len(starts) * size
+    if total > _SCRATCH_BYTES and total > out.nbytes:
+        axis = next(axis for axis, pick in enumerate(picks) if len(pick) > 1)
+        half = len(picks[axis]) // 2
+        for part in (slice(half), slice(half, None)):
+            fewer = [*picks[:axis], picks[axis][part], *picks[axis + 1 :]]
+            _gather(source, offset, strides, fewer, out[(*[slice(None)] * axis, part)])
+        return
+    exact = total == out.nbytes
+    scratch = out.reshape(-1).view(np.uint8) if exact else np.empty(total, np.uint8)
+    source.fill(zip((offset + start for start in starts), scratch.reshape(-1, size), strict=True))
+    if not exact:
+        inner = [_from_zero(pick) for pick in picks[outer:]]
+        box = (len(starts), *(int(pick[-1]) + 1 for pick in inner))
+        spanned = np.ndarray(box, out.dtype, scratch, strides=(size, *strides[outer:]))
+        out.reshape(-1, *out.shape[outer:])[...] = _take(spanned, [range(len(starts)), *inner])
+
+
+def _from_zero(pick: Pick) -> Pick:
+    if isinstance(pick, range):
+        return range(0, pick[-1] - pick[0] + 1, pick.step)
+    shifted: Pick = pick - pick[0]
+    return shifted

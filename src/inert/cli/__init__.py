@@ -1,0 +1,1 @@
+"""The `inert` command: arguments, tables and progress, with a module for each command."""

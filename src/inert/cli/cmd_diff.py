@@ -1,0 +1,59 @@
+"""`inert diff`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from inert.cli.terminal import SOURCE_HELP, Json, progress_bar, show, show_json, table
+from inert.errors import quote
+
+if TYPE_CHECKING:
+    from inert.jobs.comparison import Change, Difference
+
+
+def command(
+    a: Annotated[str, typer.Argument(help=SOURCE_HELP)],
+    b: Annotated[str, typer.Argument(help="The checkpoint to compare with it.")],
+    json: Json = False,
+) -> None:
+    """Show how B differs from A. Exits 1 if it does."""
+    from inert.jobs.comparison import diff
+
+    with progress_bar("Comparing") as progress:
+        report = diff(a, b, progress=progress)
+    if json:
+        show_json(report)
+    else:
+        show(*table(_rows(report)), _totals(report))
+    raise typer.Exit(0 if report.equal else 1)
+
+
+def _rows(report: "Difference") -> list[tuple[str, str, str]]:
+    rows = [("added", name, "") for name in report.added]
+    rows += [("removed", name, "") for name in report.removed]
+    rows += [
+        ("reshaped", c.name, f"{list(c.shapes[0])} -> {list(c.shapes[1])}") for c in report.reshaped
+    ]
+    rows += [("retyped", c.name, f"{' -> '.join(c.dtypes)}, {_errors(c)}") for c in report.retyped]
+    rows += [("changed", c.name, _errors(c)) for c in report.changed]
+    for key, values in report.metadata.items():
+        sides = ("unset" if value is None else quote(value, 60) for value in values)
+        rows.append(("metadata", key, " -> ".join(sides)))
+    return rows
+
+
+def _errors(change: "Change") -> str:
+    if change.max_error is None:
+        return "values not compared"
+    if change.max_error == 0:
+        return "same values" if change.dtypes[0] != change.dtypes[1] else "same values, other bits"
+    return f"max error {change.max_error:.3g}, relative {change.relative_error:.3g}"
+
+
+def _totals(report: "Difference") -> str:
+    if report.equal:
+        return f"No differences in {report.unchanged:,} tensors."
+    kinds = ("added", "removed", "reshaped", "retyped", "changed")
+    counts = [f"{len(found):,} {kind}" for kind in kinds if (found := getattr(report, kind))]
+    metadata = "; metadata differs" if report.metadata else ""
+    return f"Tensors: {', '.join([*counts, f'{report.unchanged:,} unchanged'])}{metadata}."

@@ -1,0 +1,118 @@
+"""`safe_open`, `deserialize`, and the loading that every framework's module shares."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, Self
+
+from inert.checkpoint.file import TensorFile
+from inert.checkpoint.mapping import Checkpoint, Slice
+from inert.checkpoint.shards import OneFile
+from inert.frameworks.registry import canonical
+from inert.storage.local import LocalFile
+from inert.storage.objects import BufferSource
+from inert.storage.source import Source
+
+
+class SafeSlice(Slice):
+    __slots__ = ()
+
+    def get_shape(self) -> list[int]:
+        return list(self.shape)
+
+    def get_dtype(self) -> str:
+        return self.dtype
+
+
+class safe_open:
+    """Open one local file, and read its tensors as they are asked for.
+
+    With torch they are views of the file unless `backend` is "pread"; otherwise they are copies.
+    """
+
+    def __init__(
+        self,
+        filename: str | os.PathLike[str],
+        framework: str,
+        device: Any = "cpu",
+        *,
+        backend: str = "mmap",
+    ) -> None:
+        self._attach(LocalFile(os.fsdecode(filename)), framework, device, backend)
+
+    def _attach(self, source: Source, framework: str, device: Any, backend: str) -> None:
+        self._checkpoint = Checkpoint(
+            OneFile(TensorFile(source, verify=False)),
+            framework,
+            device,
+            None if backend == "mmap" else backend,  # here "mmap" means "choose for me"
+            owned=canonical(framework) != "torch",
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._checkpoint.close()
+
+    def __len__(self) -> int:
+        return len(self._checkpoint)
+
+    def __bool__(self) -> bool:
+        return True  # as the reference's handle is, even when empty or closed
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._checkpoint
+
+    def keys(self) -> list[str]:
+        """List the tensors' names, sorted."""
+        return sorted(self._checkpoint)
+
+    def offset_keys(self) -> list[str]:
+        """List the tensors' names in the order of their bytes."""
+        return list(self._checkpoint)
+
+    def metadata(self) -> dict[str, str] | None:
+        metadata = self._checkpoint.files()[0].metadata
+        return None if metadata is None else dict(metadata)
+
+    def get_tensor(self, name: str) -> Any:
+        return self._checkpoint[name]
+
+    def get_tensors(self) -> dict[str, Any]:
+        return self._checkpoint.reader().everything(self._checkpoint.files(), mapped=True)
+
+    def get_slice(self, name: str) -> SafeSlice:
+        return SafeSlice(self._checkpoint.reader(), self._checkpoint.file_of(name), name)
+
+
+def deserialize(bytes: Any) -> list[tuple[str, dict[str, Any]]]:
+    """List each tensor of a file's content as its name, and its shape, dtype and data."""
+    file = TensorFile(BufferSource(bytes), verify=False)
+    data = file.source.peek()
+    assert data is not None
+    data = data[file.start :]
+    return [
+        (
+            name,
+            {
+                "shape": list(e.shape),
+                "dtype": e.dtype,
+                "data": bytearray(data[slice(*e.data_offsets)]),
+            },
+        )
+        for name, e in file.entries.items()
+    ]
+
+
+def load_bytes(data: Any, framework: str, device: Any = "cpu") -> dict[str, Any]:
+    file = TensorFile(BufferSource(data), verify=False)
+    return Checkpoint(OneFile(file), framework, device).load()
+
+
+def load_path(
+    filename: str | os.PathLike[str], framework: str, device: Any, backend: str
+) -> dict[str, Any]:
+    return safe_open(filename, framework, device, backend=backend).get_tensors()

@@ -1,0 +1,1 @@
+"""One small adapter for each framework, between its tensors and carriers. No files here."""

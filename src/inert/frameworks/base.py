@@ -1,0 +1,87 @@
+"""What an adapter does. Values cross in carriers: see `inert.format.dtypes.DType`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from math import prod
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inert.errors import TensorError, UsageError
+from inert.format.dtypes import DTYPES, Shape
+from inert.format.tensors import Block, Buffer, LazyTensor
+
+Array: TypeAlias = NDArray[Any]
+CARRIERS = {code: np.dtype(dtype.carrier) for code, dtype in DTYPES.items()}
+
+
+class Region(NamedTuple):
+    """Where a tensor lives. Two tensors with equal regions are one tensor under two names."""
+
+    device: Hashable
+    start: int
+    end: int
+    dense: bool  # it uses every byte from start to end
+    repeats: bool  # several of its values share a byte
+    layout: Hashable
+
+
+class Target(NamedTuple):
+    """An existing tensor, ready to be filled."""
+
+    dtype: str
+    shape: Shape  # of its carrier
+    region: Region
+    memory: Buffer | None  # its own bytes, if they can be read into directly
+    assign: Callable[[Block, Array], None]  # copies a carrier to `tensor[block]`
+    changed: Callable[[], object] = lambda: None  # tells the framework of the new values
+
+
+class Framework(ABC):
+    """Errors from `wrap`, `export` and `target` give the cause; the caller adds the name."""
+
+    name: ClassVar[str]
+    dtypes: ClassVar[frozenset[str]]
+    wants_views: bool = True  # False where a mapped carrier would be copied again anyway
+    wants_values = True  # False on a device that holds none
+    integers_first = False  # True if an int in an index acts before its arrays, as in torch
+
+    def __init__(self, device: Any = "cpu") -> None:
+        if device not in (None, "cpu", "cpu:0"):
+            raise UsageError(f"{self.name} tensors load on the CPU only, not on device {device!r}")
+
+    @abstractmethod
+    def wrap(self, array: Array, dtype: str) -> Any:
+        """Make a tensor of an aligned, row-major carrier that nobody else holds."""
+
+    @classmethod
+    @abstractmethod
+    def export(cls, tensor: Any) -> LazyTensor:
+        """Describe a tensor's logical values for saving, copying only block by block."""
+
+    @classmethod
+    def target(cls, tensor: Any) -> Target:
+        raise TensorError(f"{cls.name} tensors cannot be filled in place; use load()")
+
+    def index(self, index: Any) -> tuple[Any, ...]:
+        """Spell an index as the tuple that means the same to numpy."""
+        return index if isinstance(index, tuple) else (index,)
+
+
+def region(device: Hashable, address: int, shape: Shape, strides: Shape, itemsize: int) -> Region:
+    """Find a tensor's region from its strides in bytes."""
+    if 0 in shape:
+        return Region(device, 0, 0, True, False, None)
+    axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size > 1]
+    start = address + sum((size - 1) * stride for size, stride in axes if stride < 0)
+    extent, dense = itemsize, True
+    for size, stride in sorted(axes, key=lambda axis: abs(axis[1])):
+        dense = dense and abs(stride) == extent
+        extent += (size - 1) * abs(stride)
+    repeats = any(not stride for _, stride in axes) or extent < prod(shape) * itemsize
+    return Region(device, start, start + extent, dense, repeats, (shape, tuple(axes), itemsize))
+
+
+def unsupported_dtype(dtype: object) -> TensorError:
+    return TensorError(f"safetensors has no dtype for {dtype}; cast it to one that it has")

@@ -1,0 +1,37 @@
+"""Tell which tensors are tied to, or are views inside, other tensors."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from itertools import accumulate
+
+from inert.frameworks.base import Region
+
+
+def holders(regions: Mapping[str, Region], among: Mapping[str, Region]) -> dict[str, str]:
+    """For each of `regions` that has one, name the tensor `among` others that holds all of it.
+
+    A tensor that is in both may be its own holder. Of equal holders, the first name wins.
+    """
+    same: dict[Region, str] = {}
+    dense: defaultdict[Hashable, list[tuple[int, int, str]]] = defaultdict(list)
+    for name in sorted(among):
+        region = among[name]
+        same.setdefault(region, name)
+        if region.dense:
+            dense[region.device].append((region.start, -region.end, name))
+    starts, widest = {}, {}
+    for device, spans in dense.items():
+        spans.sort()
+        starts[device] = [start for start, _, _ in spans]
+        widest[device] = list(accumulate(spans, lambda a, b: b if b[1] < a[1] else a))
+    found = {}
+    for name, region in regions.items():
+        if region.start == region.end:
+            continue
+        before = bisect_right(starts.get(region.device, ()), region.start)
+        if before and -widest[region.device][before - 1][1] >= region.end:
+            found[name] = widest[region.device][before - 1][2]
+        elif region in same:
+            found[name] = same[region]
+    return found

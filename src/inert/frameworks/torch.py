@@ -1,0 +1,164 @@
+"""PyTorch, on any device."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from inert.errors import TensorError, UsageError
+from inert.format.dtypes import DTYPES, header_shape
+from inert.format.tensors import Block, LazyTensor, blocks
+from inert.frameworks.base import (
+    CARRIERS,
+    Array,
+    Framework,
+    Region,
+    Target,
+    region,
+    unsupported_dtype,
+)
+from inert.storage.memory import borrow
+
+TORCH_DTYPES = {
+    code: getattr(torch, d.name) for code, d in DTYPES.items() if hasattr(torch, d.name)
+}
+_CODES = {dtype: code for code, dtype in TORCH_DTYPES.items()}
+_VIEWED = {code: d for code, d in TORCH_DTYPES.items() if CARRIERS[code].name != DTYPES[code].name}
+# Every device can copy these, whereas many have no kernels for the 8-bit and 4-bit floats.
+_SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_from_numpy = torch.from_numpy
+
+
+class Adapter(Framework):
+    name = "torch"
+    dtypes = frozenset(TORCH_DTYPES)
+    integers_first = True
+    device = None  # stands for the CPU
+
+    def __init__(self, device: Any = "cpu") -> None:
+        if device is None or device == "cpu":
+            return
+        try:
+            device = torch.device(device)
+        except (RuntimeError, TypeError) as error:
+            raise UsageError(f"device {device!r} is invalid: {error}") from None
+        if device.type != "cpu":
+            self.device = device
+            self.wants_values = device.type != "meta"
+
+    def wrap(self, array: Array, dtype: str) -> Any:
+        tensor = _from_numpy(array)  # with a storage of its own, of exactly its size
+        if dtype in _VIEWED:
+            tensor = tensor.view(_VIEWED[dtype])
+        if self.device is None:
+            return tensor
+        if not self.wants_values:
+            return torch.empty(tensor.shape, dtype=tensor.dtype, device=self.device)
+        return tensor.to(self.device)
+
+    @classmethod
+    def export(cls, tensor: Any) -> LazyTensor:
+        dtype = _checked(tensor)
+        shape, size = header_shape(dtype, tuple(tensor.shape)), tensor.nbytes
+        if _is_plain_memory(tensor):
+            return LazyTensor(dtype, shape, size, _bytes_of(tensor), tensor)
+        return LazyTensor(dtype, shape, size, partial(_copies, tensor.detach()))
+
+    @classmethod
+    def target(cls, tensor: Any) -> Target:
+        dtype, tensor = _checked(tensor), tensor.detach()
+
+        def assign(block: Block, values: Array) -> None:
+            source = _from_numpy(values).view(tensor.dtype)
+            with torch.inference_mode():  # it may have been made in that mode
+                part = tensor[block]
+                if part.is_conj() or part.is_neg():
+                    part.copy_(source)
+                else:
+                    _bits(part).copy_(_bits(source))
+
+        def changed() -> None:
+            if not tensor.is_inference():  # so that autograd notices, as after `copy_`
+                torch.autograd.graph.increment_version(tensor)
+
+        memory = _bytes_of(tensor) if _is_plain_memory(tensor) else None
+        return Target(dtype, tuple(tensor.shape), region_of(tensor), memory, assign, changed)
+
+    def index(self, index: Any) -> tuple[Any, ...]:
+        # torch reads a short list as a tuple if it holds anything but numbers.
+        if isinstance(index, list) and len(index) < 32 and not all(map(_is_number, index)):
+            index = tuple(index)
+        return tuple(map(_index_item, super().index(index)))
+
+
+def region_of(tensor: Any) -> Region:
+    size = tensor.element_size()
+    strides = tuple(stride * size for stride in tensor.stride())
+    where = region(str(tensor.device), tensor.data_ptr(), tuple(tensor.shape), strides, size)
+    return where._replace(layout=(where.layout, tensor.dtype, tensor.is_conj(), tensor.is_neg()))
+
+
+def _checked(tensor: Any) -> str:
+    """Give the dtype of a dense tensor that holds its own values, or refuse it."""
+    if type(tensor) not in _PLAIN_TYPES:
+        _check_subclass(tensor)
+    dtype = _CODES.get(tensor.dtype)
+    if dtype is None:
+        if tensor.is_quantized:
+            raise TensorError(f"it is quantized ({tensor.dtype}); use dequantize() or int_repr()")
+        raise unsupported_dtype(tensor.dtype)
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else f"sparse or not strided ({tensor.layout})"
+        raise TensorError(f"it is {kind}; make it dense first, with to_dense() or by padding")
+    if tensor.is_meta:
+        raise TensorError("it is on the meta device and has no values; materialise it first")
+    # FSDP frees a storage under its tensor, and reading that would crash.
+    if (tensor.is_cpu or tensor.is_cuda) and not tensor.untyped_storage().data_ptr():  # noqa: SIM102
+        if tensor.numel():
+            raise TensorError("its storage has been freed; gather or materialise it first")
+    return dtype
+
+
+def _check_subclass(tensor: Any) -> None:
+    kind = type(tensor).__name__
+    if not isinstance(tensor, torch.Tensor):
+        raise TensorError(f"it is of type {kind}, not a tensor; use its state_dict()")
+    if torch.nn.parameter.is_lazy(tensor):
+        raise TensorError("it is not initialised yet; run the lazy module once")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TensorError(
+            f"it is a {kind}, which is not plain values; unwrap it, or for a DTensor use "
+            "full_tensor() or inert.distributed"
+        )
+
+
+def _is_plain_memory(tensor: Any) -> bool:
+    return tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def _bytes_of(tensor: Any) -> memoryview:
+    # `Tensor.numpy()` would do, but it forbids resizing the caller's tensor ever after.
+    size = tensor.nbytes
+    return borrow(tensor.data_ptr(), size) if size else memoryview(b"")
+
+
+def _bits(tensor: Any) -> Any:
+    return tensor.view(_SAME_WIDTH[tensor.element_size()])
+
+
+def _copies(tensor: Any) -> Iterator[memoryview]:
+    for block, _ in blocks(tuple(tensor.shape)):
+        part = _bits(tensor[block].resolve_conj().resolve_neg()).contiguous().cpu()
+        yield _bytes_of(part)
+
+
+def _is_number(item: Any) -> bool:
+    return hasattr(item, "__index__") and not hasattr(item, "__len__")
+
+
+def _index_item(item: Any) -> Any:
+    if not isinstance(item, torch.Tensor):
+        return item
+    return (item.bool() if item.dtype is torch.uint8 else item).cpu().clone().numpy()

@@ -1,0 +1,34 @@
+"""Summarise a tensor's values in constant memory."""
+
+from math import prod
+
+import numpy as np
+
+from inert.format.tensors import LazyTensor
+from inert.jobs.inspection import Stats
+from inert.jobs.values import has_numbers, numbers
+
+
+def measure(tensor: LazyTensor) -> Stats | None:
+    if not has_numbers(tensor.dtype):
+        return None
+    stats, size, share = Stats(), prod(tensor.shape), 0.0
+    lows, highs = [], []
+    with np.errstate(all="ignore"):
+        for values in numbers(tensor):
+            if values.dtype.kind == "c":
+                values = np.abs(values.astype(np.complex128))
+            low, high = values.min(), values.max()
+            if not (np.isfinite(low) and np.isfinite(high)):
+                stats.nan += int(np.isnan(values).sum())
+                stats.inf += int(np.isinf(values).sum())
+                if not (values := values[np.isfinite(values)]).size:
+                    continue
+                low, high = values.min(), values.max()
+            lows, highs = [min([low.item(), *lows])], [max([high.item(), *highs])]
+            total = values.sum(dtype=np.float64)
+            share += float(total / size if np.isfinite(total) else (values / size).sum())
+    if lows:
+        stats.min, stats.max = lows[0], highs[0]
+        stats.mean = share * (size / (size - stats.nan - stats.inf))
+    return stats
