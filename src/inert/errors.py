@@ -1,6 +1,7 @@
 """Every error that inert raises itself. I/O failures stay the usual `OSError`."""
 
 from functools import cache
+from typing import Any
 
 
 class SafetensorError(Exception):
@@ -44,13 +45,13 @@ def missing_extra(purpose: str, extra: str) -> MissingExtraError:
     )
 
 
-def also(kind: type[Exception], *args: object) -> SafetensorError:
+def also(kind: type, *args: object) -> SafetensorError:
     """Make an error that is caught both as a `SafetensorError` and as the built-in `kind`."""
     return _both(kind)(*args)
 
 
 @cache
-def _both(kind: type[Exception]) -> type[SafetensorError]:
+def _both(kind: Any) -> type[SafetensorError]:
     def reduce(self: Exception) -> tuple[object, ...]:
         return also, (kind, *kind.__reduce__(self)[1])
 

@@ -37,7 +37,7 @@ def fill(
     targets, regions, problems = {}, {}, []
     for name, tensor in tensors.items():
         try:
-            target = registry.of_type(type(tensor)).target(tensor)
+            target = registry.of_type(tensor.__class__).target(tensor)
             if name in homes:
                 _require_fit(target, homes[name], name)
                 targets[name] = target

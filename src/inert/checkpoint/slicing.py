@@ -74,7 +74,7 @@ def _apply(picked: Array, rest: tuple[Any, ...], integers_first: bool) -> Array:
         axes = [item for item in rest if item is ... or axes_used(item)]
         picked = picked[tuple(i if type(i) is int or i is ... else slice(None) for i in axes)]
         rest = tuple(item for item in rest if type(item) is not int)
-    return picked[rest]
+    return np.asarray(picked[rest])
 
 
 def _take(array: Array, picks: list[Pick]) -> Array:
@@ -85,7 +85,8 @@ def _take(array: Array, picks: list[Pick]) -> Array:
     array = array[(*ranges, ...)]
     for axis, pick in enumerate(picks):
         if not isinstance(pick, range):
-            array = array[(*[slice(None)] * axis, pick)]
+            index: tuple[Any, ...] = (*[slice(None)] * axis, pick)
+            array = array[index]
     return array
 
 

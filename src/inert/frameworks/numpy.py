@@ -22,7 +22,8 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
         return CARRIERS[dtype]
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, DTYPES[dtype].name))
+    scalar: type[np.generic] = getattr(ml_dtypes, DTYPES[dtype].name)
+    return np.dtype(scalar)
 
 
 class Adapter(Framework):

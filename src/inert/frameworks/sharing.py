@@ -20,7 +20,8 @@ def holders(regions: Mapping[str, Region], among: Mapping[str, Region]) -> dict[
         same.setdefault(region, name)
         if region.dense:
             dense[region.device].append((region.start, -region.end, name))
-    starts, widest = {}, {}
+    starts = {}
+    widest: dict[Hashable, list[tuple[int, int, str]]] = {}  # the span that ends last, so far
     for device, spans in dense.items():
         spans.sort()
         starts[device] = [start for start, _, _ in spans]

@@ -13,7 +13,8 @@ def measure(tensor: LazyTensor) -> Stats | None:
     if not has_numbers(tensor.dtype):
         return None
     stats, size, share = Stats(), prod(tensor.shape), 0.0
-    lows, highs = [], []
+    lows: list[float] = []
+    highs: list[float] = []
     with np.errstate(all="ignore"):
         for values in numbers(tensor):
             if values.dtype.kind == "c":

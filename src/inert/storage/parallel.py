@@ -11,7 +11,7 @@ CORES = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity")
 
 
 def run(tasks: Sequence[Task], workers: int = CORES) -> None:
-    """Run every task and raise the first failure. No thread outlives the call, so forks are safe."""
+    """Run every task and raise the first failure. No thread outlives it, so forks are safe."""
     if workers < 2 or len(tasks) < 2:
         for task in tasks:
             task()

@@ -64,7 +64,7 @@ class Destination:
         """Write and publish a whole checkpoint, and name the files written."""
         files = [EncodedFile(group, metadata, checksums) for group in self.split(tensors)]
         with ExitStack() as stack:
-            shards = []
+            shards: list[Shard] = []
             for file, name in zip(files, shard_names(len(files)), strict=True):
                 sink = self.create(name)
                 stack.callback(sink.discard)

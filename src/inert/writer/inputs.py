@@ -29,7 +29,7 @@ def tensor_name(name: str) -> str:
 
 
 def lazy_tensor(name: str, tensor: Any) -> LazyTensor:
-    kind = type(tensor)
+    kind: type = type(tensor)
     try:
         if kind is LazyTensor:
             lazy: LazyTensor = tensor

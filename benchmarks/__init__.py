@@ -1,0 +1,1 @@
+"""`make bench`: inert beside its peers, on this machine."""
