@@ -15,6 +15,7 @@ _HOMES = {
     "RawTensor": "format.tensors:RawTensor",
     "TensorInfo": "format.tensors:TensorInfo",
     "diff": "jobs.comparison:diff",
+    "verify": "jobs.integrity.verification:verify",
     "SafetensorError": "errors:SafetensorError",
     "safe_open": "dropin.reading:safe_open",
     "deserialize": "dropin.reading:deserialize",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from inert.format.tensors import RawTensor as RawTensor
     from inert.format.tensors import TensorInfo as TensorInfo
     from inert.jobs.comparison import diff as diff
+    from inert.jobs.integrity.verification import verify as verify
     from inert.writer.saving import save as save
     from inert.writer.streaming import Writer as Writer
 

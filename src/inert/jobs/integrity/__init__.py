@@ -1,0 +1,1 @@
+"""Prove that a model's files are intact: hash, verify and sign them."""
