@@ -10,7 +10,7 @@ from inert.checkpoint.file import TensorFile
 from inert.errors import also, quote
 from inert.format.selection import Pick, axes_used, select, spans
 from inert.frameworks.base import CARRIERS, Array, Framework
-from inert.storage import memory
+from inert.storage import memory, parallel
 from inert.storage.source import Source
 
 _SCRATCH_BYTES = 32 << 20
@@ -58,7 +58,7 @@ def read_part(
         else:
             picked = memory.empty(sizes, carrier, prod(sizes) * carrier.itemsize)
             strides = [prod(shape[axis + 1 :]) * carrier.itemsize for axis in range(len(shape))]
-            _gather(file.source, offset, strides, picks, picked)
+            gather(file.source, offset, strides, picks, picked, file.source.workers)
         if sizes == shape and file.digests is not None:
             file.check(name, np.ascontiguousarray(picked))
         result = _apply(picked, rest, framework.integers_first)
@@ -90,7 +90,9 @@ def _take(array: Array, picks: list[Pick]) -> Array:
     return array
 
 
-def _gather(source: Source, offset: int, strides: list[int], picks: list[Pick], out: Array) -> None:
+def gather(
+    source: Source, offset: int, strides: list[int], picks: list[Pick], out: Array, workers: int
+) -> None:
     """Fill `out` with the picked values, through a bounded scratch buffer if there are holes."""
     if not out.size:
         return
@@ -101,11 +103,12 @@ def _gather(source: Source, offset: int, strides: list[int], picks: list[Pick], 
         half = len(picks[axis]) // 2
         for part in (slice(half), slice(half, None)):
             fewer = [*picks[:axis], picks[axis][part], *picks[axis + 1 :]]
-            _gather(source, offset, strides, fewer, out[(*[slice(None)] * axis, part)])
+            gather(source, offset, strides, fewer, out[(*[slice(None)] * axis, part)], workers)
         return
     exact = total == out.nbytes
     scratch = out.reshape(-1).view(np.uint8) if exact else np.empty(total, np.uint8)
-    source.fill(zip((offset + start for start in starts), scratch.reshape(-1, size), strict=True))
+    pieces = zip((offset + start for start in starts), scratch.reshape(-1, size), strict=True)
+    parallel.run(source.plan(pieces), workers)
     if not exact:
         inner = [_from_zero(pick) for pick in picks[outer:]]
         box = (len(starts), *(int(pick[-1]) + 1 for pick in inner))

@@ -95,6 +95,13 @@ class PendingFile(Sink):
             os.replace(self._temporary, path)
             self._temporary = None
 
+    def share(self, name: str) -> str:
+        """Close the file under a name in its folder that others can open, and give its path."""
+        path = os.path.join(self._folder, name)
+        self.park(path)
+        self._temporary = path
+        return path
+
     def publish(self) -> None:
         try:
             if not self._publish_as_new():

@@ -171,6 +171,14 @@ def write_some(fd: int, buffers: Sequence[Any]) -> int:
     return os.writev(fd, buffers) if hasattr(os, "writev") else os.write(fd, buffers[0])
 
 
+def write_at(fd: int, data: memoryview, offset: int) -> int:
+    """Write at `offset`, through a descriptor that no other thread uses; return the count."""
+    if hasattr(os, "pwrite"):
+        return os.pwrite(fd, data, offset)
+    os.lseek(fd, offset, os.SEEK_SET)
+    return os.write(fd, data)
+
+
 def create_unnamed(folder: str, mode: int) -> int | None:
     """Create a file that has no name until `give_name`, and so vanishes if the process dies."""
     if LINUX and _has_proc():
