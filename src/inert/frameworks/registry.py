@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 _ADAPTERS = {
     "numpy": (("numpy", "np"), ("numpy",)),
     "torch": (("torch", "pt", "pytorch"), ("torch",)),
+    "jax": (("jax", "flax"), ("jax", "jaxlib")),
+    "tensorflow": (("tensorflow", "tf"), ("tensorflow",)),
+    "mlx": (("mlx",), ("mlx",)),
+    "paddle": (("paddle",), ("paddle",)),
 }
 _BY_SPELLING = {name: module for module, (names, _) in _ADAPTERS.items() for name in names}
 _BY_PACKAGE = {name: module for module, (_, names) in _ADAPTERS.items() for name in names}

@@ -1,0 +1,8 @@
+"""The drop-in for `safetensors.mlx`."""
+
+from inert.dropin.faces import Loaders, save, save_file
+
+__all__ = ["load", "load_file", "save", "save_file"]
+
+_loaders = Loaders("mlx")
+load, load_file = _loaders.load, _loaders.load_file
