@@ -14,6 +14,7 @@ _HOMES = {
     "Writer": "writer.streaming:Writer",
     "RawTensor": "format.tensors:RawTensor",
     "TensorInfo": "format.tensors:TensorInfo",
+    "audit": "jobs.auditing.job:audit",
     "diff": "jobs.comparison:diff",
     "verify": "jobs.integrity.verification:verify",
     "SafetensorError": "errors:SafetensorError",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from inert.errors import SafetensorError as SafetensorError
     from inert.format.tensors import RawTensor as RawTensor
     from inert.format.tensors import TensorInfo as TensorInfo
+    from inert.jobs.auditing.job import audit as audit
     from inert.jobs.comparison import diff as diff
     from inert.jobs.integrity.verification import verify as verify
     from inert.writer.saving import save as save

@@ -8,7 +8,16 @@ from typing import Annotated
 import typer
 
 from inert import __version__
-from inert.cli import cmd_diff, cmd_hash, cmd_inspect, cmd_meta, cmd_recover, cmd_sign, cmd_verify
+from inert.cli import (
+    cmd_audit,
+    cmd_diff,
+    cmd_hash,
+    cmd_inspect,
+    cmd_meta,
+    cmd_recover,
+    cmd_sign,
+    cmd_verify,
+)
 from inert.cli.terminal import complain
 from inert.errors import SafetensorError
 
@@ -16,6 +25,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("inspect")(cmd_inspect.command)
 app.command("diff")(cmd_diff.command)
 app.command("meta")(cmd_meta.command)
+app.command("audit")(cmd_audit.command)
 app.command("hash")(cmd_hash.command)
 app.command("verify")(cmd_verify.command)
 app.command("sign")(cmd_sign.command)

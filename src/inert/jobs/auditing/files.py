@@ -1,0 +1,197 @@
+"""Audit one file. Its content picks the parser, and its name too where loaders go by the name."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from inert.errors import FormatError, quote
+from inert.format.checksums import stored_digests
+from inert.format.header import LENGTH_BYTES, decode_header, header_length
+from inert.format.identify import HEAD_BYTES
+from inert.format.shard_index import MAX_INDEX_BYTES
+from inert.format.text import parse_json
+from inert.jobs.auditing import kinds
+from inert.jobs.auditing.allowlist import check_streams
+from inert.jobs.auditing.configs import Template, check_config, check_yaml
+from inert.jobs.auditing.gguf_header import gguf_templates
+from inert.jobs.auditing.rules import Hit
+from inert.jobs.containers import tars
+from inert.jobs.containers.detection import kind_of
+from inert.jobs.containers.streams import pickle_streams
+from inert.jobs.containers.zips import Archive, Member
+from inert.storage.source import Source
+
+MAX_CONFIG_BYTES = 16 << 20
+MAX_TEMPLATES = 64  # in one file
+MAX_HITS = 100  # of one rule in one file; the rest are counted
+
+_VOCABULARY = re.compile(r"(tokenizer|tekken|vocab(-src|-tgt)?|target_vocab)\.json")
+_LOADER_READS = re.compile(r"config|index|modules|template|tokens|params")
+_TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2")
+_TORCH_RECORD = re.compile(r"[^/]*/((data|constants)/\d+|byteorder|version|\.[\w/]+)")
+
+
+@dataclass
+class FileAudit:
+    kind: str = "unreadable"
+    checked: bool = False
+    hits: list[Hit] = field(default_factory=list)
+    templates: list[tuple[Template, bytes]] = field(default_factory=list)  # with their digests
+    tensors: frozenset[str] | None = None  # if it is valid safetensors
+    weight_map: dict[str, Any] | None = None  # if it is a shard index
+
+
+def audit_file(path: str, source: Source) -> FileAudit:
+    """Audit the file at `path` in its folder. Damage is a hit; a failure to read it is raised."""
+    result, counts = FileAudit(), Counter[str]()
+    for hit in _Inspection(path, source, result).run():
+        counts[hit.rule] += 1
+        if counts[hit.rule] <= MAX_HITS:
+            result.hits.append(hit)
+    result.hits += [Hit(r, f"and {n - MAX_HITS} more") for r, n in counts.items() if n > MAX_HITS]
+    return result
+
+
+class _Inspection:
+    def __init__(
+        self, path: str, source: Source, result: FileAudit, *, nested: bool = False
+    ) -> None:
+        self.folder, self.stem = (
+            posixpath.dirname(path),
+            posixpath.basename(path).rpartition(".")[0],
+        )
+        self.name = posixpath.basename(path).lower()
+        self.source, self.result, self.nested = source, result, nested
+        self.templates = 0
+
+    def run(self) -> Iterator[Hit]:
+        try:
+            for found in self._contents():
+                if isinstance(found, Hit):
+                    yield found
+                else:
+                    yield from self._template(found)
+        except FormatError as error:
+            yield Hit("broken-file", str(error).removeprefix(f"{self.source.name}: "))
+
+    def _is(self, kind: str, *, checked: bool = True) -> None:
+        self.result.kind, self.result.checked = kind, checked
+
+    def _contents(self) -> Iterator[Hit | Template]:
+        source, name = self.source, self.name
+        head = source.head(HEAD_BYTES) if isinstance(source, Member) else source.read(0, HEAD_BYTES)
+        kind = kind_of(head, source.size)
+        if program := kinds.program(name, head):
+            yield program
+        # Any file can be given to an unpickler, whatever else it is. The search covers members.
+        streams = [] if self.nested else list(pickle_streams(source))
+        yield from check_streams(streams)
+        if name.endswith(".safetensors") or (kind == "safetensors" and not name.endswith(".json")):
+            yield from self._safetensors(head)
+        elif kind in ("zip", "tar"):
+            self._is(f"{kind} archive")
+            if all(stream.is_pickle for stream in streams):  # so it is whole, and within limits
+                yield from self._members(kind)
+        elif _VOCABULARY.fullmatch(name):
+            self._is("a vocabulary", checked=False)
+        elif name.endswith((".json", ".yaml", ".yml")):
+            yield from self._config()
+        elif name.endswith(_TEMPLATE_SUFFIXES):
+            yield self._template_file()
+        elif head.startswith(b"GGUF"):
+            self._is("GGUF header")
+            yield from gguf_templates(source)
+        elif kind == "npy":
+            self._is("NumPy array")
+        elif streams or kind == "pickle" or (self.nested and name.endswith(".pkl")):
+            self._is("pickle")
+        elif program:
+            self._is("code", checked=False)
+        else:
+            what, hit = kinds.unparsed(name, head, source.size)
+            self._is(what, checked=False)
+            yield from [hit] if hit else []
+
+    def _safetensors(self, head: bytes) -> Iterator[Hit | Template]:
+        self._is("safetensors header")
+        size = self.source.size
+        header = decode_header(self.source.read(LENGTH_BYTES, header_length(head, size)), size)
+        stored_digests(header.metadata)  # raises on malformed ones, as loading would
+        self.result.tensors = frozenset(header.entries)
+        # Some libraries keep a config in the metadata, and hand it to Hydra.
+        for key, text in (header.metadata or {}).items():
+            try:
+                value = parse_json(text) if text.lstrip().startswith(("{", "[")) else text
+            except FormatError:
+                value = text
+            if isinstance(value, str) and (found := re.search(r"_target_\W{1,8}[\w.]+", value)):
+                yield Hit("config-call", quote(found[0]), f"__metadata__[{quote(key, 60)}]")
+            yield from check_config({"__metadata__": {key: value}}, self.name)
+
+    def _config(self) -> Iterator[Hit | Template]:
+        is_json, is_index = self.name.endswith(".json"), ".index." in self.name
+        self._is("shard index" if is_index else "config")
+        try:
+            raw = self._read(MAX_INDEX_BYTES if is_index else MAX_CONFIG_BYTES)
+            if not is_json:
+                yield from check_yaml(raw, self.name)
+                return
+            document = parse_json(raw)
+        except FormatError as error:
+            # Logs and results are often long, or JSON Lines, and no loader reads them.
+            if not is_json or _LOADER_READS.search(self.name):
+                raise
+            self._is("JSON that cannot be parsed", checked=False)
+            yield Hit("unchecked-format", str(error))
+            return
+        if isinstance(document, dict) and isinstance(shards := document.get("weight_map"), dict):
+            self.result.weight_map = shards
+        elif ".safetensors.index." in self.name:
+            raise FormatError("the shard index has no 'weight_map' object")
+        yield from check_config(document, self.name)
+
+    def _template_file(self) -> Template:
+        self._is("chat template")
+        try:
+            text = self._read(MAX_CONFIG_BYTES).decode()
+        except UnicodeError as error:
+            raise FormatError(f"it is not UTF-8, as loaders expect ({error})") from None
+        if posixpath.basename(self.folder) == "additional_chat_templates":
+            return Template(text, self.stem)
+        return Template(text, "default" if self.name == "chat_template.jinja" else None)
+
+    def _template(self, template: Template) -> Iterator[Hit]:
+        from inert.jobs.auditing.templates.checks import check_template  # jinja2 is slow to import
+
+        self.templates += 1
+        if self.templates > MAX_TEMPLATES:
+            raise FormatError(f"it holds more than the limit of {MAX_TEMPLATES} chat templates")
+        hits, digest = check_template(template.text)
+        if digest and template.name is not None:
+            self.result.templates.append((template, digest))
+        for hit in hits:
+            place = ", ".join(filter(None, (template.place, hit.line and f"line {hit.line}")))
+            yield hit._replace(place=place, line=None if template.place else hit.line)
+
+    def _members(self, kind: str) -> Iterator[Hit]:
+        members: Iterable[tuple[str, Source]]
+        if kind == "zip":
+            archive = Archive(self.source)
+            members = [
+                (member.path, member)
+                for member in archive.members
+                if member.size and not (archive.is_torch and _TORCH_RECORD.fullmatch(member.path))
+            ]
+        else:
+            members = (m for m in tars.members(self.source) if m[0] not in ("storages", "tensors"))
+        for path, member in members:
+            for hit in _Inspection(path, member, FileAudit(), nested=True).run():
+                yield hit._replace(place=" > ".join(filter(None, (path, hit.place))), line=None)
+
+    def _read(self, limit: int) -> bytes:
+        if self.source.size > limit:
+            raise FormatError(f"it has {self.source.size} bytes and the limit is {limit}")
+        return self.source.read(0, self.source.size)

@@ -1,0 +1,239 @@
+"""Work out what is known about each expression of a template, and note what is suspect."""
+
+import re
+from abc import ABC, abstractmethod
+from collections import ChainMap
+from functools import cache
+
+from jinja2 import nodes
+
+from inert.errors import FormatError, quote
+from inert.jobs.auditing.templates import wording
+from inert.jobs.auditing.templates.values import (
+    NOTHING,
+    Taint,
+    Trigger,
+    Value,
+    either,
+    gated,
+    joined,
+    literal,
+    stronger,
+)
+
+MAX_STEPS = 200_000
+
+_TEXT_KEYS = frozenset({"content", "text", "value", "reasoning_content", "thinking"})
+_PLAIN_KEYS = frozenset({"role", "type", "name", "id", "tool_call_id", "tool_calls", "recipient"})
+_LOOP_COUNTERS = frozenset({"index", "index0", "revindex", "revindex0", "first", "last", "length"})
+# Filters and methods, which mostly share their names.
+_TO_TEXT = frozenset({"string", "tojson", "pprint", "items", "values", "dictsort", "trim", "lower"})
+_NO_TEST = frozenset({"default", "d", "strip", "lstrip", "rstrip", "trim", "tojson", "indent"})
+_BY_ATTRIBUTE = frozenset({"map", "selectattr", "rejectattr", "groupby", "sort", "unique", "sum"})
+_MUTATORS = frozenset({"append", "extend", "insert", "update", "setdefault", "add"})
+_CHARACTER_CODE = re.compile(r"%(\(\w*\))?[-#0 +\d.]{0,9}c|:\d{0,9}c\}")
+_FORMAT_FIELD = re.compile(r"\{[^{}]{0,200}?__")
+
+
+class Expressions(ABC):
+    def __init__(self) -> None:
+        messages = Value(taint=Taint.MESSAGE)
+        self.scope = ChainMap({"messages": messages, "conversation": messages})
+        self.gate: Trigger | None = None  # what decides whether the current statement runs
+        self.piped = NOTHING  # the input of a block's filter
+        self.escapes: dict[tuple[int, str], None] = {}  # an ordered set of lines and evidence
+        self.prose: dict[str, int] = {}
+        self.phrases: dict[str, int] = {}
+        self._fields: dict[str, Value] = {}  # of all namespaces, so that aliases hide nothing
+        self._literal = cache(literal)
+        self._steps = 0
+
+    @abstractmethod
+    def call_macro(self, name: str, positional: list[Value], named: dict[str, Value]) -> Value: ...
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise FormatError(
+                f"following the template takes more than the limit of {MAX_STEPS} steps"
+            )
+
+    def store(self, field: str, value: Value) -> None:
+        self._fields[field] = either([value, self._fields.get(field, NOTHING)])
+
+    def value(self, node: nodes.Node) -> Value:
+        self.step()
+        match node:
+            case nodes.Name():
+                changes = self._fields.get(f"{node.name}()", NOTHING)
+                return either([self.scope.get(node.name, NOTHING), changes])
+            case nodes.Const(value=str(text)) | nodes.TemplateData(data=text):
+                value = self._literal(text)
+                if (value.words or value.url) and text not in self.prose and wording.is_prose(text):
+                    self.prose[text] = node.lineno
+                return value
+            case nodes.Getattr():
+                return self._member(self.value(node.node), self._literal(node.attr), node)
+            case nodes.Getitem(arg=nodes.Slice() as bounds):
+                return self._slice(self.value(node.node), bounds)
+            case nodes.Getitem():
+                return self._member(self.value(node.node), self.value(node.arg), node)
+            case nodes.Call():
+                return self._call(node)
+            case nodes.Filter() | nodes.Test():
+                subject = self.value(node.node) if node.node else self.piped
+                positional, named = self._arguments(node)
+                result = self._apply(node.name, subject, [*positional, *named.values()], node)
+                return Value(trigger=result.trigger) if isinstance(node, nodes.Test) else result
+            case nodes.Compare():
+                sides = [self.value(node.expr), *(self.value(op.expr) for op in node.ops)]
+                return Value(trigger=self._test(sides, node))
+            case nodes.CondExpr():
+                choices = [self.value(choice) for choice in (node.expr1, node.expr2) if choice]
+                return gated(either(choices), self.value(node.test).trigger)
+        parts = [self.value(child) for child in node.iter_child_nodes()]
+        match node:
+            case nodes.And() | nodes.Or():
+                return either([parts[0], gated(parts[1], parts[0].trigger)])
+            case nodes.Mul():  # text times a test is the text or nothing
+                left, right = parts
+                product = either([gated(left, right.trigger), gated(right, left.trigger)])
+                return joined([product, Value(product.text)]) if product.text == "_" else product
+            case nodes.Mod():
+                return self._apply("format", parts[0], parts[1:], node)
+            case nodes.Concat():
+                return _as_text(joined(parts))
+            case nodes.Add():
+                return joined(parts)
+            case nodes.List() | nodes.Tuple():  # its text is kept with gaps, for `join` to fill
+                return either(parts)._replace(text="\0".join(p.text for p in parts if p.text))
+            case nodes.Not():
+                return Value(trigger=parts[0].trigger)
+        return either(parts)
+
+    def _arguments(
+        self, node: nodes.Call | nodes.Filter | nodes.Test
+    ) -> tuple[list[Value], dict[str, Value]]:
+        spread = [part for part in (node.dyn_args, node.dyn_kwargs) if part]
+        named = {str(pair.key): self.value(pair.value) for pair in node.kwargs}  # type: ignore[union-attr]
+        return [self.value(part) for part in (*node.args, *spread)], named
+
+    def _call(self, node: nodes.Call) -> Value:
+        callee = node.node
+        name = callee.name if isinstance(callee, nodes.Name) else ""
+        known = len(self.prose)
+        positional, named = self._arguments(node)
+        arguments = [*positional, *named.values()]
+        if isinstance(callee, nodes.Getattr):
+            subject = self.value(callee.node)
+            if callee.attr in _MUTATORS and isinstance(
+                owner := callee.node, nodes.Name | nodes.Getattr
+            ):
+                # As a field, since the change outlives the loop or macro that makes it.
+                key = f"{owner.name}()" if isinstance(owner, nodes.Name) else owner.attr
+                self.store(key, gated(joined(arguments), self.gate))
+            if not subject.is_namespace:
+                return self._apply(callee.attr, subject, arguments, node)
+        function = self.value(callee)
+        if function.macro:
+            return self.call_macro(function.macro, positional, named)
+        if name == "namespace":
+            for field, value in named.items():
+                self.store(field, gated(value, self.gate))
+            return either([Value(is_namespace=True), *positional])
+        if name in ("raise_exception", "strftime_now"):  # neither writes its argument as it is
+            while len(self.prose) > known:
+                self.prose.popitem()
+            return NOTHING
+        return self._apply(name, function, arguments, node)
+
+    def _apply(self, name: str, subject: Value, arguments: list[Value], node: nodes.Node) -> Value:
+        """Give the result of a filter, test or method."""
+        given = either(arguments)
+        if name in ("get", "attr", "pop") and arguments:
+            if name == "attr" and not arguments[0].text.isidentifier():
+                self._escape(node, "the attr filter, with a name that is computed")
+            return either([self._member(subject, arguments[0], node), *arguments[1:]])
+        if name in ("format", "format_map"):
+            if _CHARACTER_CODE.search(subject.text):
+                self._escape(node, f"characters made from their codes by {quote(subject.text)}")
+            if _FORMAT_FIELD.search(subject.internal):
+                self._escape(node, f"the format string {quote(subject.internal)}")
+            filled = subject.text
+            for argument in arguments[:16]:
+                for text in argument.text.split("\0")[:16]:
+                    filled = re.sub(r"%s|\{\d*\}", text.replace("\\", ""), filled, count=1)
+            return _as_text(either([literal(filled), subject, given]))
+        if name == "join":
+            items, separator = (
+                (subject, given) if isinstance(node, nodes.Filter) else (given, subject)
+            )
+            text = items.text.replace("\0", separator.text[:8])
+            glued = joined(
+                [Value(text[:1]), Value(text[1:]), either([subject, given])._replace(text="")]
+            )
+            return _as_text(gated(glued, items.trigger) if separator.words else glued)
+        if name == "reverse":
+            return _reversed(subject)
+        if name in _BY_ATTRIBUTE and arguments:
+            member = self._member(subject, arguments[0], node)
+            if given.internal:
+                self._escape(node, f"the attribute {quote(given.internal)}")
+            if name == "map" and arguments[0].text in _TEXT_KEYS | _PLAIN_KEYS:
+                return member
+            trigger = self._test([member, *arguments[2 - (name == "map") :]], node)
+            return (member if name == "map" else subject)._replace(trigger=trigger)
+        if name == "replace" and len(arguments) > 1:
+            old, new = arguments[:2]
+            trigger = self._test([subject, old], node)
+            if old.text and not subject.taint:
+                subject = either(
+                    [subject, swapped := literal(subject.text.replace(old.text, new.text[:40]))]
+                )
+                subject = subject._replace(text=swapped.text)
+            return either([subject, gated(new._replace(text="", phrase=""), trigger)])
+        if name in _TO_TEXT:
+            subject = _as_text(subject)
+        if name in _NO_TEST:
+            return either([subject, given]) if name in ("default", "d") else subject
+        if name in ("select", "reject"):
+            arguments = arguments[1:]  # after the test's name
+        trigger = self._test([subject, *arguments], node)
+        return (subject if subject.taint else either([subject, given]))._replace(trigger=trigger)
+
+    def _member(self, owner: Value, key: Value, node: nodes.Node) -> Value:
+        if key.internal:
+            self._escape(node, f"the attribute {quote(key.internal)}")
+        if owner.is_namespace:
+            return either([self._fields.get(key.text, NOTHING), owner._replace(is_namespace=False)])
+        if key.text in _PLAIN_KEYS or (key.text in _LOOP_COUNTERS and owner.taint):
+            return Value(trigger=owner.trigger) if owner.taint else owner
+        if owner.taint:
+            return _as_text(owner) if key.text in _TEXT_KEYS else owner
+        return gated(owner, self._test([owner._replace(trigger=None), key], node))  # a lookup table
+
+    def _slice(self, owner: Value, bounds: nodes.Slice) -> Value:
+        trigger = either(map(self.value, bounds.iter_child_nodes())).trigger
+        return gated(_reversed(owner) if isinstance(bounds.step, nodes.Neg) else owner, trigger)
+
+    def _test(self, sides: list[Value], node: nodes.Node) -> Trigger | None:
+        """Give what decides a test: message text against a literal, here or in its operands."""
+        inherited = either(sides).trigger
+        needle = either(side for side in sides if not side.taint)
+        if not (needle.text or needle.phrase) or all(side.taint < Taint.TEXT for side in sides):
+            return inherited
+        if needle.phrase:
+            self.phrases.setdefault(needle.phrase, node.lineno)
+        found = Trigger(bool(needle.phrase), needle.phrase or needle.text, node.lineno)
+        return stronger(found, inherited)
+
+    def _escape(self, node: nodes.Node, evidence: str) -> None:
+        self.escapes[node.lineno, evidence] = None
+
+
+def _as_text(value: Value) -> Value:
+    return value._replace(taint=Taint.TEXT) if value.taint else value
+
+
+def _reversed(value: Value) -> Value:
+    return value if value.taint or not value.text else either([literal(value.text[::-1]), value])

@@ -1,0 +1,30 @@
+"""Build small model folders, and sum up their audits."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from inert.jobs.auditing.job import audit
+
+WEIGHTS = safetensors.numpy.save({"w": np.ones(4, np.float32)})
+TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
+    "{{ message.content }}<|im_end|>\n{% endfor %}"
+)
+
+
+def write(folder: Path, files: dict) -> Path:
+    """Write bytes and text as they are, and anything else as JSON."""
+    for name, content in files.items():
+        if not isinstance(content, bytes | str):
+            content = json.dumps(content)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def rules(source, **options) -> set[str]:
+    """Give the rules of the errors and warnings."""
+    return {f.rule for f in audit(source, **options).findings if f.level != "note"}

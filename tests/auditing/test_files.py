@@ -1,0 +1,248 @@
+import gzip
+import io
+import os
+import pickle
+import tarfile
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from auditing.folders import WEIGHTS, rules, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from inert.errors import UsageError
+from inert.jobs.auditing.job import audit
+
+INDEX = "model.safetensors.index.json"
+CALL = b"cbuiltins\nprint\n(S'ran'\ntR."
+
+
+class Call:
+    def __init__(self, *reduced):
+        self.reduced = reduced
+
+    def __reduce__(self):
+        return self.reduced
+
+
+def saved(value, save=torch.save, **options):
+    save(value, file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
+def zipped(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
+def tarred(members):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return file.getvalue()
+
+
+CONTAINERS = {
+    "torch zip": saved,
+    "torch legacy": lambda v: saved(v, _use_new_zipfile_serialization=False),
+    "protocol 0": lambda v: pickle.dumps(v, 0),
+    "protocol 5": lambda v: pickle.dumps(v, 5),
+    "second stream": lambda v: pickle.dumps([1]) + pickle.dumps(v),
+    "npy": lambda v: saved(v, lambda v, f: np.save(f, np.array(v, object))),
+    "npz": lambda v: saved(v, lambda v, f: np.savez_compressed(f, a=np.array(v, object))),
+    "zip in tar": lambda v: tarred({"model_weights.ckpt": saved(v)}),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_pickles_in_every_container(tmp_path, container):
+    pack, marker = CONTAINERS[container], tmp_path / "ran"
+    assert rules(write(tmp_path, {"notes.txt": pack({"w": [1.0]})})) == {"pickle"}
+    write(tmp_path, {"notes.txt": pack({"w": Call(os.mkdir, (str(marker),))})})
+    (finding,) = audit(tmp_path).findings
+    assert finding.rule == "pickle-import"
+    assert "mkdir" in finding.evidence
+    assert not marker.exists()
+
+
+def test_real_state_is_only_a_warning():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2)).bfloat16()
+    state = {
+        "model": model.state_dict(),
+        "parameters": list(model.parameters()),
+        "odd": [torch.eye(2).to_sparse(), torch.ones(2).to(torch.float8_e4m3fn), torch.float16],
+        "numpy": [np.ones(2), np.float32(1), b"bytes", {1}],
+    }
+    report = audit(saved(state))
+    assert [finding.rule for finding in report.findings] == ["pickle"]
+    assert report.ok
+    assert not audit(saved(state), fail_on="warning").ok
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        b"torch\nload",
+        b"torch.storage\n_load_from_bytes",
+        b"collections\nOrderedDict.fromkeys",
+        b"builtins\ngetattr",
+    ],
+)
+def test_neighbours_of_allowed_names_are_errors(name):
+    assert rules(b"\x80\x04c" + name + b"\n.") == {"pickle-import"}
+
+
+def test_a_broken_stream_shows_what_it_named():
+    findings = audit(b"\x80\x02" + CALL[:-1] + b"\xff").findings
+    assert [finding.rule for finding in findings] == ["pickle-import", "pickle-broken"]
+    assert all("builtins.print" in finding.evidence for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ("expected", "name", "content"),
+    [
+        ("broken-file", "model.safetensors", WEIGHTS + b"x"),
+        ("broken-file", "renamed.dat", WEIGHTS[:-1]),
+        ("broken-file", "model.safetensors", "version https://git-lfs.github.com/spec/v1\n"),
+        ("broken-file pickle-import", "model.safetensors", CALL),
+        ("broken-file", "model.pt", zipped({"a/data.pkl": CALL})[:-30]),
+        ("native-code", "logo.png", b"\x7fELF\x02\x01"),
+        ("native-code", "LIB.DLL", b"x"),
+        ("native-code", "package.pt2", zipped({"data/model.so": b"\x7fELF"})),
+        ("script", "modeling.PY", "x = 1"),
+        ("script", "run", "#!/bin/sh\n"),
+        ("script custom-generate", "custom_generate/generate.py", "x = 1"),
+        ("config-call", "m.nemo", tarred({"./model_config.yaml": b"_target_: a.b"})),
+        ("unchecked-format", "model.onnx", b"\x08\x07\x12\x07pytorch"),
+        ("unchecked-format", "weights", b"\x89HDF\r\n\x1a\n"),
+        ("unchecked-format", "data", gzip.compress(CALL, mtime=0)),
+        ("unchecked-format", "pytorch_model.bin", "version https://git-lfs.github.com/spec/v1\n"),
+        ("", "vocab.txt", "cat\ndog\n(\n"),
+        ("", "merges.txt", "#version: 0.2\n"),
+        ("", "README.md", "MZ is short for Model Zoo"),
+        ("", "a.npz", saved(np.ones(2), lambda v, f: np.savez(f, v))),
+        ("", "empty", ""),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
+)
+def test_files_by_content(tmp_path, expected, name, content):
+    assert rules(write(tmp_path, {name: content})) == set(expected.split())
+
+
+@pytest.mark.parametrize(
+    ("expected", "weight_map"),
+    [
+        ("", {"w": "./a.safetensors"}),
+        ("index-escape", {"w": "../a.safetensors"}),
+        ("index-escape", {"w": "/a.safetensors"}),
+        ("index-pickle", {"w": "a.bin"}),
+        ("broken-file", {"w": "missing.safetensors"}),
+        ("broken-file", {"other": "a.safetensors"}),
+        ("broken-file", {"w": 1}),
+        ("broken-file", None),
+    ],
+)
+def test_indexes(tmp_path, expected, weight_map):
+    files = {"m/a.safetensors": WEIGHTS, f"m/{INDEX}": {"weight_map": weight_map}}
+    assert rules(write(tmp_path, files)) == set(expected.split())
+
+
+def test_only_a_safetensors_index_may_not_name_pickles(tmp_path):
+    shard = saved({"w": torch.ones(1)})
+    write(
+        tmp_path / "a",
+        {"a.bin": shard, "pytorch_model.bin.index.json": {"weight_map": {"w": "a.bin"}}},
+    )
+    assert rules(tmp_path / "a") == {"pickle"}
+    write(tmp_path / "b", {"a.safetensors": shard, INDEX: {"weight_map": {"w": "a.safetensors"}}})
+    assert "index-pickle" in rules(tmp_path / "b")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs links and pipes")
+def test_links_and_pipes(tmp_path):
+    repo = write(
+        tmp_path / "models--org--name", {"blobs/1": WEIGHTS, "blobs/2": {"auto_map": ["a"]}}
+    )
+    snapshot = repo / "snapshots" / "abc"
+    snapshot.mkdir(parents=True)
+    (snapshot / "model.safetensors").symlink_to("../../blobs/1")
+    (snapshot / "config.json").symlink_to("../../blobs/2")
+    (snapshot / "out.json").symlink_to(write(tmp_path, {"private": "{"}) / "private")
+    (snapshot / "up").symlink_to(tmp_path)
+    (snapshot / "loop").symlink_to("loop")
+    os.mkfifo(snapshot / "pipe")
+    assert {f.file: f.rule for f in audit(snapshot).findings} == {
+        "config.json": "remote-code",
+        "out.json": "link-escape",
+        "up": "link-escape",
+        "loop": "broken-file",
+        "pipe": "broken-file",
+    }
+
+
+def test_the_report_lists_what_was_and_was_not_checked(tmp_path):
+    files = {"model.safetensors": WEIGHTS, "model.onnx": b"\0", ".git/hooks/x": "#!/bin/sh"}
+    report = audit(write(tmp_path, files))
+    assert report.checked == {"model.safetensors": "safetensors header"}
+    assert set(report.unchecked) == {"model.onnx", ".git/"}
+
+
+def test_an_empty_folder_does_not_pass(tmp_path):
+    with pytest.raises(UsageError, match="no files"):
+        audit(tmp_path)
+
+
+def test_ignore(tmp_path):
+    write(tmp_path, {"a.py": "", "tools/b[1].py": ""})
+    assert [f.file for f in audit(tmp_path, ignore="script:tools/*").findings] == ["a.py"]
+    assert [f.file for f in audit(tmp_path, ignore="script:tools/b[1].py").ignored] == [
+        "tools/b[1].py"
+    ]
+    assert audit(tmp_path, ignore=["script"], fail_on="note").ok
+    with pytest.raises(UsageError, match="unknown rule"):
+        audit(tmp_path, ignore=["scripts"])
+
+
+@pytest.mark.parametrize("save", ["torch", "safetensors"])
+def test_weights_are_not_read(save):
+    import safetensors.torch
+
+    class Counting(io.RawIOBase):
+        def __init__(self, data):
+            self.file, self.count = io.BytesIO(data), 0
+            self.seek, self.tell = self.file.seek, self.file.tell
+
+        def readable(self):
+            return True
+
+        seekable = readable
+
+        def readinto(self, buffer):
+            self.count += (count := self.file.readinto(buffer))
+            return count
+
+    state = {"w": torch.zeros(8 << 20)}
+    file = Counting(saved(state) if save == "torch" else safetensors.torch.save(state))
+    assert audit(file).ok
+    assert 0 < file.count < 1 << 20
+
+
+_SAMPLES = [WEIGHTS, saved({"w": torch.ones(2)}), zipped({"config.json": "{}", "c.yaml": "a: [1]"})]
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(_SAMPLES), st.lists(st.tuples(st.integers(0), st.integers(0, 255)), max_size=3)
+)
+def test_damage_is_reported_and_never_raised(sample, changes):
+    data = bytearray(sample)
+    for at, byte in changes:
+        data[at % len(data)] = byte
+    report = audit(data)
+    assert len(report.checked) + len(report.unchecked) == 1
