@@ -15,6 +15,7 @@ _HOMES = {
     "RawTensor": "format.tensors:RawTensor",
     "TensorInfo": "format.tensors:TensorInfo",
     "audit": "jobs.auditing.job:audit",
+    "convert": "jobs.conversion.converting:convert",
     "diff": "jobs.comparison:diff",
     "verify": "jobs.integrity.verification:verify",
     "SafetensorError": "errors:SafetensorError",
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from inert.format.tensors import TensorInfo as TensorInfo
     from inert.jobs.auditing.job import audit as audit
     from inert.jobs.comparison import diff as diff
+    from inert.jobs.conversion.converting import convert as convert
     from inert.jobs.integrity.verification import verify as verify
     from inert.writer.saving import save as save
     from inert.writer.streaming import Writer as Writer

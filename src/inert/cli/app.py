@@ -10,6 +10,7 @@ import typer
 from inert import __version__
 from inert.cli import (
     cmd_audit,
+    cmd_convert,
     cmd_diff,
     cmd_hash,
     cmd_inspect,
@@ -25,6 +26,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("inspect")(cmd_inspect.command)
 app.command("diff")(cmd_diff.command)
 app.command("meta")(cmd_meta.command)
+app.command("convert")(cmd_convert.command)
 app.command("audit")(cmd_audit.command)
 app.command("hash")(cmd_hash.command)
 app.command("verify")(cmd_verify.command)

@@ -1,11 +1,12 @@
 """What every job works on: named lazy tensors, from a source of any kind."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from inert.checkpoint.opening import open_checkpoint
+from inert.errors import FormatError
 from inert.format.tensors import Buffer, LazyTensor
 from inert.storage.locate import Options
 
@@ -22,11 +23,30 @@ class Model:
     tensors: dict[str, LazyTensor]
     metadata: dict[str, str]
     files: dict[str, str]  # tensor name -> the file that holds it
+    # Of a pickle checkpoint: the entry that `tensors` are, and the tensors that lie outside it.
+    key: str | None = None
+    left_out: list[str] = field(default_factory=list)
 
 
 def open_model(source: Any, storage_options: Options = None) -> Model:
-    checkpoint = open_checkpoint(source, storage_options=storage_options)
-    tensors = checkpoint.lazy()
+    """List a safetensors checkpoint, or the tensors that `convert` would take from any other."""
+    try:
+        checkpoint = open_checkpoint(source, storage_options=storage_options)
+        tensors = checkpoint.lazy()
+    except (FormatError, FileNotFoundError):
+        from inert.jobs.containers.checkpoints import find_pickled
+
+        if (pickled := find_pickled(source, storage_options)) is None:
+            raise
+        return Model(
+            pickled.name,
+            pickled.format,
+            pickled.lazy(pickled.tensors),
+            pickled.metadata,
+            {tensor.name: tensor.file for tensor in pickled.tensors},
+            pickled.key,
+            [name for reason, _, name in pickled.left_out if reason != "value"],
+        )
     files = {name: file.name for file in checkpoint.files() for name in file.entries}
     return Model(checkpoint.name, "safetensors", tensors, checkpoint.metadata, files)
 

@@ -3,6 +3,7 @@
 They may be cyclic, very deep or heavily shared, so never hash, compare or print a container.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,6 +41,7 @@ class Record:
     state: Any = None
     items: list[Any] | None = None  # what was appended
     pairs: list[Any] | None = None  # what was set: key, value, key, value...
+    named: dict[str, Any] | None = None  # kept by `fields`, as many objects may share one dict
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -58,6 +60,7 @@ class Pickle:
     calls: list[Record] = field(default_factory=list)
     references: list[Persistent] = field(default_factory=list)
     error: str | None = None
+    opcodes: int = 0
 
 
 _RENAMED = {
@@ -83,8 +86,22 @@ def maker_of(value: Any) -> str:
 
 def fields(value: Any) -> dict[str, Any]:
     """Give the entries of a dict that have text keys; nothing for any other value."""
-    pairs = value.pairs or () if type(value) is Record else ()
-    return {k: v for k, v in zip(pairs[::2], pairs[1::2], strict=True) if type(k) is str}
+    if type(value) is not Record or not value.pairs:
+        return {}
+    if value.named is None:
+        value.named = {key: item for key, item in entries(value) if type(key) is str}
+    return value.named
+
+
+def entries(record: Record) -> Iterator[tuple[Any, Any]]:
+    pairs = iter(record.pairs or ())
+    return zip(pairs, pairs, strict=True)
+
+
+def padded(values: Any, count: int) -> tuple[Any, ...]:
+    """Give exactly `count` items of a tuple or list, with None for those that it lacks."""
+    given = values[:count] if type(values) in (tuple, list) else ()
+    return (*given, *(None,) * (count - len(given)))
 
 
 def as_bytes(value: Any) -> bytes | Span | None:
@@ -94,13 +111,20 @@ def as_bytes(value: Any) -> bytes | Span | None:
     if type(value) is bytes or (type(value) is Span and not value.text):
         return value
     if type(value) is str:  # from Python 2, where it was bytes
-        return value.encode(errors="surrogateescape")
+        return _encoded(value, "utf-8")
     maker = maker_of(value)
     if maker in ("builtins.bytes", "builtins.bytearray") and not value.args:
         return b""
-    if maker == "_codecs.encode" and value.args[1:] == ("latin1",):  # before protocol 3
+    if maker == "_codecs.encode" and value.args[1:3] == ("latin1",):  # before protocol 3
         text = value.args[0]
         if type(text) is Span and text.text:
             return text
-        return text.encode("latin1") if type(text) is str else None
+        return _encoded(text, "latin1") if type(text) is str else None
     return None
+
+
+def _encoded(text: str, encoding: str) -> bytes | None:
+    try:
+        return text.encode(encoding, "surrogateescape")
+    except UnicodeError:
+        return None

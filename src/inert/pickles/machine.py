@@ -20,6 +20,7 @@ COMPUTED = "<computed>"  # stands for a name that only running the pickle would 
 _LONG_BYTES = 1 << 10
 _LONG_TEXT = 1 << 14
 _STOP = b"."
+_ORDERED_DICT = Global("collections", "OrderedDict")
 _CUT = "it ends in the middle of an instruction"
 
 
@@ -43,14 +44,16 @@ class _Machine:
         self.marked: list[list[Any]] = []
         self.memo: dict[int, Any] = {}
         self.imports: dict[Global, None] = {}
+        self.filled: dict[int, list[Any]] = {}
         self.result = Pickle()
 
     def run(self) -> Pickle:
         read, result = self.file.read, self.result
         try:
-            for _ in range(MAX_OPCODES):
+            for count in range(MAX_OPCODES):
                 code = read(1)
                 if (step := _STEPS.get(code)) is None:
+                    result.opcodes = count
                     break
                 step(self)
             else:
@@ -140,8 +143,18 @@ class _Machine:
         if keywords or type(args) is not tuple:
             args = (args, *keywords)
         record = Record(maker, args)
+        if len(args) == 1 and maker == _ORDERED_DICT:
+            self.fill(record)
         self.result.calls.append(record)
         return record
+
+    def fill(self, record: Record) -> None:
+        """Give an OrderedDict from Python 2, whose one argument lists its pairs, today's form."""
+        pairs = record.args[0]
+        if type(pairs) is list and id(pairs) not in self.filled:
+            self.filled[id(pairs)] = pairs  # a list that is used again is not copied again
+            if all(type(pair) in (list, tuple) and len(pair) == 2 for pair in pairs):
+                record.args, record.pairs = (), [part for pair in pairs for part in pair]
 
     def instance(self) -> Record:
         maker, *args = self.since_mark()

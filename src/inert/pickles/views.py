@@ -4,7 +4,7 @@ Dtypes go by torch's names here, since a pickle can hold some that safetensors c
 """
 
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -66,6 +66,7 @@ class View(Struct, gc=False):
     conjugate: bool = False
     negative: bool = False
     cast: str | None = None  # the dtype that it takes on loading, if another
+    exact: bool = False  # a quantizer's parameter, which must not be rounded
 
 
 class Sparse(Struct):
@@ -77,14 +78,26 @@ class Sparse(Struct):
     shape: Shape
 
 
+class Joined(Struct):
+    """A tensor that was saved as several flat pieces of one dtype."""
+
+    pieces: tuple[View, ...]
+    shape: Shape
+
+
 class Absent(Struct):
-    """A tensor with no values in the file, or none that safetensors can store."""
+    """A tensor with no values of its own in the file."""
 
-    kind: str  # "meta" or "unsupported"
-    reason: str
+    kind: Literal["meta", "wrapper"]
 
 
-Tensor: TypeAlias = View | Sparse | Absent
+class Unstorable(Struct):
+    """A tensor of numbers that safetensors has no dtype for."""
+
+    dtype: str
+
+
+Tensor: TypeAlias = View | Sparse | Joined | Absent | Unstorable
 
 
 def malformed(cause: str) -> FormatError:
@@ -126,6 +139,15 @@ def row_major(shape: Shape) -> Shape:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def is_contiguous(view: View) -> bool:
+    expected = 1
+    for size, stride in zip(view.shape[::-1], view.strides[::-1], strict=True):
+        if size > 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
 def extent(shape: Shape, strides: Shape) -> int:
     """Count the elements from a non-empty view's first to its last."""
     return 1 + sum([(size - 1) * stride for size, stride in zip(shape, strides, strict=True)])
@@ -138,6 +160,7 @@ def view(storage: Storage, dtype: str, offset: Any, shape: Any, strides: Any) ->
         raise malformed("a tensor's offset or strides do not fit its shape")
     if 0 not in shape:
         needed = (offset + extent(shape, strides)) * ELEMENT_BYTES[dtype]
+        needed = -(-needed // PACKED_QUANTIZED.get(dtype, 1))
         if needed > storage.data.size:
             raise malformed(
                 f"a tensor of shape {quote(list(shape))} needs {needed} bytes of a storage that "

@@ -43,7 +43,10 @@ class Region(Source):
         if start < 0 or not 0 <= size <= source.size - start:
             raise damaged(f"expected {size} bytes at {start}, in only {source.size}")
         self.name, self.size, self.gap = source.name, size, source.gap
-        self._source, self._start = source, start
+        self._source: Source = source
+        self._start: int = start
+        if isinstance(source, Region):  # a file could otherwise chain views without end
+            self._source, self._start = source._source, source._start + start
 
     def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
         self._source.read_run(self._start + offset, buffers, size)

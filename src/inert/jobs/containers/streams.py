@@ -12,12 +12,12 @@ from inert.jobs.containers.parts import Region, file_of, string_at
 from inert.jobs.containers.zips import Archive, Member
 from inert.pickles.data import Global, Pickle, Record, as_bytes, maker_of
 from inert.pickles.machine import interpret
+from inert.pickles.rebuilding import FROM_BYTES
 from inert.storage.source import Source
 
 MAX_NESTING = 4
 MAX_NESTED_BYTES = 1 << 30  # what a file may hold beyond MAX_NESTING times its own size
 LEGACY_PICKLES = 5  # magic number, version, system, the object, storage keys; then raw data
-FROM_BYTES = "torch.storage._load_from_bytes"
 
 _PICKLE_NAMES = (".pkl", ".pickle", "_pkl")
 

@@ -1,0 +1,124 @@
+"""List what one file holds, whatever its container. No tensor's values are read."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from inert.errors import FormatError, listing, quote
+from inert.format.identify import HEAD_BYTES, identify
+from inert.jobs.containers import npy, tars
+from inert.jobs.containers.contexts import Legacy, Plain, Tarred, Zipped, intact, read_stream
+from inert.jobs.containers.detection import detect
+from inert.jobs.containers.parts import Region, damaged, file_of, naming
+from inert.jobs.containers.zips import Archive, Member
+from inert.pickles import arrays
+from inert.pickles.data import Global, Pickle, Record
+from inert.pickles.machine import interpret
+from inert.pickles.structure import Leaf, leaves
+from inert.storage.source import Source
+
+_TAR_MEMBERS = ("storages", "tensors", "pickle")
+
+
+class Contents(NamedTuple):
+    format: str
+    leaves: list[Leaf]
+    imports: list[Global]
+
+
+def read_contents(source: Source) -> Contents:
+    with naming(source.name):
+        if reader := _READERS.get(detect(source) or ""):
+            return reader(source)
+        raise FormatError(
+            identify(source.read(0, HEAD_BYTES))
+            or "this is not a checkpoint of any kind that inert reads; check the path"
+        )
+
+
+def _walked(kind: str, pickle: Pickle, context: Plain) -> Contents:
+    found = leaves(pickle, context)
+    return Contents(kind, found, [*pickle.imports, *context.imports])
+
+
+def _read(source: Source) -> Pickle:
+    return intact(interpret(file_of(source), source.size))
+
+
+def _stream(source: Source) -> Contents:
+    pickle, context = read_stream(source)
+    return _walked("torch legacy" if isinstance(context, Legacy) else "pickle", pickle, context)
+
+
+def _zip(source: Source) -> Contents:
+    archive = Archive(source)
+    members, folder = archive.by_name(), archive.folder
+    if not archive.is_torch:
+        return _npz(members)
+
+    def part(name: str) -> Contents:
+        data = members[f"{folder}{name}.pkl"].as_pickle()
+        pickle = _read(data)
+        if name == "constants" and type(pickle.value) is tuple:  # named as the code names them
+            pairs = [x for n, value in enumerate(pickle.value) for x in (f"c{n}", value)]
+            pickle.value = Record(pairs=["CONSTANTS", Record(pairs=pairs)])
+        return _walked("torch zip", pickle, Zipped(data, members, folder, name))
+
+    data = part("data")
+    if f"{folder}constants.pkl" not in members:
+        return data
+    constants = part("constants")
+    extra = [Leaf(leaf.path, leaf.tensor, 0, True) for leaf in constants.leaves if leaf.tensor]
+    return Contents("torchscript", data.leaves + extra, data.imports + constants.imports)
+
+
+def _tar(source: Source) -> Contents:
+    members: dict[str, Source] = {}
+    for name, member in tars.members(source):
+        if members.setdefault(name, member) is not member:
+            raise damaged(f"the archive has two members named {quote(name)}")
+    if not all(name in members for name in _TAR_MEMBERS):
+        raise FormatError(
+            f"this tar archive holds {listing(list(members))}, and not torch's "
+            f"{listing(list(_TAR_MEMBERS))}; if it is whole, unpack it and convert what is inside"
+        )
+    return _walked("torch tar", _read(members["pickle"]), Tarred(members))
+
+
+def _npy(source: Source) -> Contents:
+    head = source.head if isinstance(source, Member) else lambda size: source.read(0, size)
+    header = npy.read_header(head(npy.HEAD_BYTES))
+    if header.pickled and type(header.descr) is str and isinstance(source, Member):
+        source = source.as_pickle()
+    data = Region(source, header.start, source.size - header.start)
+    if header.pickled and type(header.descr) is str:
+        return _stream(data)._replace(format="npy")
+    array = arrays.laid_out(data, header.descr, header.shape, fortran=header.fortran)
+    return Contents("npy", [Leaf((), array, None, False)], [])
+
+
+def _npz(members: dict[str, Member]) -> Contents:
+    found: list[Leaf] = []
+    imports: list[Global] = []
+    are_arrays = {path: m.head(len(npy.MAGIC)) == npy.MAGIC for path, m in members.items()}
+    if members and not any(are_arrays.values()):
+        raise FormatError(
+            f"this zip archive holds {listing(list(members), 5)}, and neither torch's data.pkl "
+            "nor NumPy arrays; unpack it and convert what is inside"
+        )
+    for path, member in members.items():
+        inner = _npy(member) if are_arrays[path] else _NO_TENSOR
+        name = path.removesuffix(".npy")
+        for leaf in inner.leaves:
+            module = None if leaf.module is None else leaf.module + 1
+            found.append(Leaf((name, *leaf.path), leaf.tensor, module, leaf.is_attribute))
+        imports += inner.imports
+    return Contents("npz", found, imports)
+
+
+_NO_TENSOR = Contents("", [Leaf((), None, None, False)], [])
+_READERS: dict[Any, Callable[[Source], Contents]] = {
+    "zip": _zip,
+    "tar": _tar,
+    "npy": _npy,
+    "pickle": _stream,
+}

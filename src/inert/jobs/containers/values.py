@@ -1,0 +1,71 @@
+"""Turn a tensor's description into a lazy tensor that streams its logical values.
+
+A tensor that lies in the file just as safetensors stores it is copied without numpy.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from math import prod
+
+from inert.errors import TensorError, quote
+from inert.format.dtypes import BY_NAME, Shape, header_shape
+from inert.format.tensors import Buffer, LazyTensor
+from inert.jobs.containers.parts import chunk_sizes, naming
+from inert.pickles.views import (
+    ELEMENT_BYTES,
+    PACKED_QUANTIZED,
+    Joined,
+    Sparse,
+    Tensor,
+    Unstorable,
+    View,
+    is_contiguous,
+)
+
+
+def lazy_tensor(name: str, tensor: Tensor, file: str) -> LazyTensor:
+    if isinstance(tensor, View):
+        return _lazy(tensor, tensor.shape, partial(_chunks, tensor))
+    if isinstance(tensor, Joined):
+        return _lazy(tensor.pieces[0], tensor.shape, partial(_joined, tensor))
+    if isinstance(tensor, Sparse):
+        return _lazy(tensor.values, tensor.shape, partial(_dense, tensor, f"{file}: {quote(name)}"))
+    assert isinstance(tensor, Unstorable)
+    raise TensorError(
+        f"{file}: tensor {quote(name)} is {quote(tensor.dtype)}, which safetensors cannot store; "
+        "leave it out with `inert convert --exclude`"
+    )
+
+
+def _lazy(like: View, shape: Shape, content: object) -> LazyTensor:
+    name = like.cast or ("uint8" if like.dtype in PACKED_QUANTIZED else like.dtype)
+    code = BY_NAME[name].code
+    return LazyTensor(code, header_shape(code, shape), prod(shape) * ELEMENT_BYTES[name], content)
+
+
+def _chunks(view: View) -> Iterator[Buffer]:
+    if 0 in view.shape:
+        return iter(())
+    changed = view.conjugate or view.negative or view.cast or view.storage.big_endian
+    if changed or view.dtype in PACKED_QUANTIZED or not is_contiguous(view):
+        from inert.jobs.containers.strided import arrays_of
+
+        return (array.view("u1") for array in arrays_of(view))
+    size = ELEMENT_BYTES[view.dtype]
+    chunks: Iterator[Buffer] = view.storage.data.stream(
+        view.offset * size, chunk_sizes(prod(view.shape) * size)
+    )
+    return chunks
+
+
+def _joined(tensor: Joined) -> Iterator[Buffer]:
+    for piece in tensor.pieces:
+        yield from _chunks(piece)
+
+
+def _dense(tensor: Sparse, name: str) -> Iterator[Buffer]:
+    from inert.jobs.containers.sparse import dense_arrays
+
+    with naming(name):
+        for array in dense_arrays(tensor):
+            yield array.view("u1")

@@ -1,0 +1,1 @@
+"""`inert.convert`: any checkpoint or model folder in, safetensors out, and nothing run."""

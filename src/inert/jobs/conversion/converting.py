@@ -1,0 +1,164 @@
+"""The job: find the checkpoints, reshape their tensors, write them, and report."""
+
+import errno
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+from inert.checkpoint.file import TensorFile
+from inert.checkpoint.mapping import Checkpoint
+from inert.checkpoint.shards import OneFile, Shards
+from inert.errors import UsageError, also, listing
+from inert.format.tensors import LazyTensor
+from inert.jobs.containers.checkpoints import (
+    Files,
+    Listing,
+    Named,
+    files_at,
+    list_pickled,
+    place_of,
+)
+from inert.jobs.containers.folders import Weights, find_weights
+from inert.jobs.conversion.companions import companions
+from inert.jobs.conversion.output import Output, Part
+from inert.jobs.conversion.report import Conversion, Converted, grouped
+from inert.jobs.conversion.reshaping import Reshaping
+from inert.jobs.model import Progress, tracked
+from inert.storage.folder import Folder
+from inert.storage.locate import Options, folder_at, path_of
+from inert.storage.source import Source
+
+Patterns: TypeAlias = str | Iterable[str] | None
+
+
+def convert(
+    source: Any,
+    dest: Any,
+    *,
+    key: str | None = None,
+    all: bool = False,
+    dtype: Any = None,
+    keep_dtype: Patterns = None,
+    max_shard_size: int | str | None = None,
+    include: Patterns = None,
+    exclude: Patterns = None,
+    strip_prefix: Patterns = None,
+    repair: bool = False,
+    checksums: bool = False,
+    force: bool = False,
+    storage_options: Options = None,
+    progress: Progress | None = None,
+) -> Conversion:
+    """Write any checkpoint or model folder as safetensors, running nothing that it holds.
+
+    The options are those of `inert convert`. The report says what was written and what was left
+    out. On any error, `dest` is as it was.
+    """
+    reshaping = Reshaping(*map(_list, (include, exclude, strip_prefix)), dtype, _list(keep_dtype))
+    place = place_of(source, storage_options)
+    if isinstance(place, Folder) and (path := path_of(dest)) is not None:
+        is_file = path.lower().endswith(".safetensors")
+        dest = path if is_file or path.endswith("/") else f"{path}/"
+    output = Output(dest, max_shard_size, storage_options, force=force)
+    report = Conversion()
+    inputs, copies = _inputs(place, output, report)
+    protected = [place.name] if isinstance(place, Folder) else []
+    parts = []
+    for one in inputs:
+        if one.files.pickled:
+            found, digested = list_pickled(one.files, key, everything=all), False
+        else:
+            found, digested = _list_safetensors(one, key, repair, storage_options)
+        tensors, filtered = reshaping.apply(found)
+        names = one.weights.stem, one.weights.variant
+        parts.append(Part(tensors, found.metadata or None, checksums or digested, *names))
+        protected += [found.name, *(file.name for file in found.sources)]
+        _record(report, found, tensors, filtered)
+    report.warnings += reshaping.warnings()
+    report.files = output.write(_tracked(parts, progress), copies, protected)
+    return report
+
+
+class _Input(NamedTuple):
+    files: Files
+    folder: Folder | None = None
+    weights: Weights = Weights("")
+
+
+def _inputs(
+    place: tuple[Folder, str] | Folder | Source, output: Output, report: Conversion
+) -> tuple[list[_Input], dict[str, Source]]:
+    """Find the checkpoints to convert and the files to copy."""
+    if isinstance(place, Source):
+        return [_Input(Files(place.name, [place]))], {}
+    if isinstance(place, tuple):
+        place[0].settle()
+        return [_Input(files_at(*place), place[0], Weights(place[1]))], {}
+    place.settle()
+    paths = place.files(recursive=True)
+    found = find_weights(place, paths)
+    if not found:
+        raise also(FileNotFoundError, errno.ENOENT, "No checkpoint in this folder", place.name)
+    copies, report.skipped = companions(place, paths, found)
+    if output.folder is None:
+        if len(found) > 1:
+            raise UsageError(
+                f"{place.name}: its checkpoints ({listing([w.path for w in found])}) do not go in "
+                "one file; convert to a folder, or give one of them"
+            )
+        report.skipped |= dict.fromkeys(copies, "the destination is a file, not a folder")
+        copies = {}
+    report.copied = list(copies)
+    if code := [path for path in copies if path.lower().endswith(".py")]:
+        report.warnings.append(
+            f"the folder has Python code, copied unread ({listing(code, 3)}); check it with "
+            "`inert audit` before you pass trust_remote_code"
+        )
+    return [_Input(files_at(place, weights.path), place, weights) for weights in found], copies
+
+
+def _list_safetensors(
+    one: _Input, key: str | None, repair: bool, options: Options
+) -> tuple[Listing, bool]:
+    """Also tell whether the source has checksums, which the result then gets anew."""
+    shards: OneFile | Shards
+    if one.folder is not None and one.files.index is not None:
+        parent, _, name = one.weights.path.rpartition("/")
+        folder = folder_at(one.folder.path(parent), options) if parent else one.folder
+        shards = Shards(folder, name, verify=True, repair=repair)
+    else:
+        shards = OneFile(TensorFile(one.files.sources[0], repair=repair))
+    if key is not None:
+        raise UsageError(
+            f"{shards.name}: safetensors have no entries for --key to pick; "
+            "use --include with --strip-prefix"
+        )
+    checkpoint = Checkpoint(shards, "numpy", "cpu", None)
+    tensors = [Named(name, tensor, shards.name) for name, tensor in checkpoint.lazy().items()]
+    found = Listing(shards.name, "safetensors", tensors, one.files.sources, checkpoint.metadata)
+    return found, any(file.digests is not None for file in checkpoint.files())
+
+
+def _record(
+    report: Conversion, found: Listing, tensors: dict[str, LazyTensor], filtered: list[str]
+) -> None:
+    size = sum(tensor.nbytes for tensor in tensors.values())
+    report.checkpoints.append(Converted(found.name, found.format, found.key, len(tensors), size))
+    left_out = [*found.left_out, *(("filtered", "", name) for name in filtered)]
+    report.left_out += grouped(found.name, left_out)
+    report.foreign_imports = sorted({*report.foreign_imports, *found.foreign})
+
+
+def _tracked(parts: list[Part], progress: Progress | None) -> list[Part]:
+    """Count every part's bytes towards one total."""
+    if progress is None:
+        return parts
+    every = {f"{n}/{name}": t for n, part in enumerate(parts) for name, t in part.tensors.items()}
+    every = tracked(every, progress)
+    return [
+        part._replace(tensors={name: every[f"{n}/{name}"] for name in part.tensors})
+        for n, part in enumerate(parts)
+    ]
+
+
+def _list(patterns: Patterns) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns or ())
