@@ -35,7 +35,7 @@ def hash_files(
     elif write:
         raise UsageError(f"{target.name}: {sums.NAME} covers a whole folder; give the folder")
     else:
-        files = {target.name: file for file in target.files.values()}
+        files = {file.name: file for file in target.files.values()}
     if not files:
         raise UsageError(f"{target.name}: there is no file to hash; check the path")
     computed = compute(files, [(path, SHA256) for path in files], progress)

@@ -11,7 +11,7 @@ from typing import Any
 
 from inert.errors import UsageError, missing_extra, quote
 from inert.jobs.integrity.report import Report
-from inert.jobs.integrity.target import BOOKKEEPING, SIGNATURE, Target, read_whole
+from inert.jobs.integrity.target import BOOKKEEPING, SIGNATURE, Target, is_index, read_whole
 from inert.storage.atomic import local_sink
 from inert.storage.local import LocalFile
 
@@ -33,8 +33,8 @@ def sign(
         raise UsageError(f"{target.name}: there is no file to sign; check the path")
     if any(os.path.samefile(key, _place(model, name)) for name in target.files):
         raise UsageError(f"{key}: the private key would be published with the model; move it out")
-    if output.exists() and (output.samefile(key) or output.samefile(model)):
-        raise UsageError(f"{output}: the signature would replace this file; give it another path")
+    if output.is_file() and output.suffix != ".sig":
+        raise UsageError(f"{output}: the signature would replace this file; end its name in .sig")
     config = library.signing.Config()
     try:
         # The library hands the password on to code that wants bytes.
@@ -97,12 +97,12 @@ def signature_names(target: Target) -> list[str]:
 
 
 def _paths(target: Target, signature: StrPath | None) -> tuple[Path, Path]:
-    if target.local_path is None or target.folder is None:
+    if not target.is_local or target.folder is None:
         raise UsageError(f"{target.name}: signatures are for local paths; download the model")
-    if not target.is_folder and len(target.files) > 1:
+    if not target.is_folder and is_index(target.name):
         raise UsageError(f"{target.name}: a signature covers a folder or one file; give the folder")
     usual = target.folder.path(signature_names(target)[0])
-    return Path(target.local_path).resolve(), Path(signature or usual)
+    return Path(target.name).resolve(), Path(signature or usual)
 
 
 def _claims(signature: Path) -> tuple[dict[str, Any], set[str]]:

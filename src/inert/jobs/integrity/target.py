@@ -22,7 +22,7 @@ class Target:
     def __init__(self, source: Any, options: Options = None) -> None:
         found, path = locate(source, options), path_of(source)
         self.name = found.name
-        self.local_path = None if path is None or is_url(path) else path
+        self.is_local = path is not None and not is_url(found.name)
         self.is_folder = isinstance(found, Folder)
         self.files: dict[str, Source] = {}
         self.refused: dict[str, Problem] = {}

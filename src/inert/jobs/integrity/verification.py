@@ -36,7 +36,7 @@ def verify(
         signing.check_signature(target, key, signature, report)
     else:
         for name in filter(target.beside, signing.signature_names(target)):
-            report.notes.append(f"the signature {listing([name])} was not checked; give --key")
+            report.notes.append(f"the signature {listing([name])} was not checked: it needs --key")
     if structure_only:
         if report.ok and not target.refused and not report.checked[weights.STRUCTURE]:
             raise UsageError(f"{target.name}: there is no safetensors file here; check the path")
@@ -61,6 +61,7 @@ def _check_coverage(target: Target, report: Report) -> None:
         raise UsageError(
             f"{target.name}: there is nothing to check the contents against: no {sums.NAME} and no "
             "embedded checksums; give --against hf://org/repo or --key, or --structure-only"
+            + "".join(f" ({note})" for note in report.notes)
         )
     settled = covered | {sums.NAME, *signing.signature_names(target)}
     settled |= {problem.file for problem in report.problems}

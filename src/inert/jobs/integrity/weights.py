@@ -48,7 +48,7 @@ def check_structure(target: Target, report: Report) -> dict[str, TensorFile]:
                 detail = f"it and {quote(shard)} disagree about {listing(disputed)}"
                 report.add("invalid", path, f"{detail}; fetch the whole checkpoint again")
     if target.is_folder:
-        for path in sorted({n for path in files.keys() - shards for n in _neighbours(path)}):
+        for path in sorted({n for lone in files.keys() - shards for n in _neighbours(lone)}):
             if target.find(path) is None:
                 report.add("missing", path, "the other shards' names call for it; fetch it")
     report.checked[STRUCTURE] = sorted([*files, *indexes])

@@ -1,0 +1,174 @@
+"""Reading and writing on moto's S3 server, and on other fsspec file systems."""
+
+import multiprocessing
+import os
+import pickle
+import uuid
+import zipfile
+
+import boto3
+import fsspec
+import numpy as np
+import pytest
+from moto.server import ThreadedMotoServer
+from remote.models import assert_same, encoded, weights
+
+import inert
+from inert.errors import FileChangedError
+from inert.storage.locate import folder_at, sink_at
+from inert.storage.remote import s3
+
+
+@pytest.fixture(scope="module")
+def s3_options():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.delenv("AWS_PROFILE", raising=False)
+        server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+        server.start()
+        endpoint = "http://{}:{}".format(*server.get_host_and_port())
+        yield {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": endpoint}
+        server.stop()
+
+
+@pytest.fixture(scope="module")
+def boto(s3_options):
+    return boto3.Session(s3_options["key"], s3_options["secret"]).client(
+        "s3", endpoint_url=s3_options["endpoint_url"]
+    )
+
+
+@pytest.fixture
+def bucket(boto):
+    name = uuid.uuid4().hex
+    boto.create_bucket(Bucket=name)
+    return name
+
+
+@pytest.fixture(params=["s3", "memory"])
+def place(request):
+    """The URL of an empty folder, and its storage options."""
+    if request.param == "memory":
+        return f"memory://{uuid.uuid4().hex}", {}
+    return f"s3://{request.getfixturevalue('bucket')}/m", request.getfixturevalue("s3_options")
+
+
+def listed(url, options):
+    return folder_at(url, options).files(recursive=True)
+
+
+def test_a_saved_file_has_the_reference_s_bytes(place):
+    url, options = f"{place[0]}/m.safetensors", place[1]
+    inert.save(weights(), url, storage_options=options)
+    with fsspec.open(url, **options) as file:
+        assert file.read() == encoded()
+    assert listed(*place) == ["m.safetensors"]
+    checkpoint = inert.open(url, storage_options=options)
+    assert_same(checkpoint.load(), weights())
+    assert_same(dict(pickle.loads(pickle.dumps(checkpoint))), weights())
+
+
+def test_saving_over_a_checkpoint_leaves_no_stale_shard(place):
+    url, options = place
+    with fsspec.open(f"{url}/config.json", "wb", **options) as file:
+        file.write(b"{}")
+    for seed, (limit, count) in enumerate([("1GB", 1), (700_000, 4), (1_000_000, 3), ("1GB", 1)]):
+        inert.save(weights(seed), url, max_shard_size=limit, storage_options=options)
+        assert len(listed(*place)) == count + 1
+        assert_same(inert.load(url, storage_options=options), weights(seed))
+    assert listed(*place) == ["config.json", "model.safetensors"]
+
+
+def test_a_writer_publishes_all_or_nothing(place):
+    url, options = f"{place[0]}/m.safetensors", place[1]
+    with inert.Writer(url, storage_options=options) as writer:
+        for name, tensor in weights().items():
+            writer.add(name, tensor)
+    with pytest.raises(ZeroDivisionError), inert.Writer(url, storage_options=options) as writer:
+        writer.add("other", np.ones(3))
+        raise ZeroDivisionError
+    assert listed(*place) == ["m.safetensors"]
+    assert_same(inert.load(url, storage_options=options), weights())
+
+
+def test_a_finished_sink_is_hidden_and_can_be_discarded(place):
+    sink = sink_at(f"{place[0]}/blob", place[1], durable=True)
+    sink.write([memoryview(b"abc")], 3)
+    sink.finish()
+    assert "blob" not in listed(*place)
+    sink.discard()
+    sink.discard()
+    assert listed(*place) == []
+
+
+@pytest.mark.parametrize("change", ["replaced", "removed"])
+@pytest.mark.parametrize("tail", ["", "/model.safetensors"])
+def test_a_changed_file_is_an_error(place, tail, change):
+    url, options = f"{place[0]}/model.safetensors", place[1]
+    inert.save(weights(0), url, storage_options=options)
+    checkpoint = inert.open(place[0] + tail, storage_options=options)
+    assert len(checkpoint) == 6
+    if change == "replaced":
+        inert.save(weights(1), url, storage_options=options)
+    else:
+        fsspec.url_to_fs(url, **options)[0].rm_file(url)
+    with pytest.raises(FileChangedError, match=r"model\.safetensors"):
+        checkpoint["layer.3"]
+
+
+def test_a_missing_file(place):
+    with pytest.raises(FileNotFoundError, match=r"nope\.safetensors"):
+        inert.open(f"{place[0]}/nope.safetensors", storage_options=place[1])
+
+
+def test_an_upload_streams_and_a_failed_one_is_aborted(boto, bucket, s3_options, monkeypatch):
+    monkeypatch.setattr(s3, "_PARTS_IN_FLIGHT", 1)
+    with (
+        pytest.raises(ZeroDivisionError),
+        sink_at(f"s3://{bucket}/b", s3_options, durable=True) as sink,
+    ):
+        sink.write([memoryview(bytes(2 * s3.PART_BYTES))], 2 * s3.PART_BYTES)
+        [upload] = boto.list_multipart_uploads(Bucket=bucket)["Uploads"]
+        assert boto.list_parts(Bucket=bucket, Key="b", UploadId=upload["UploadId"])["Parts"]
+        raise ZeroDivisionError
+    assert "Uploads" not in boto.list_multipart_uploads(Bucket=bucket)
+    assert "Contents" not in boto.list_objects_v2(Bucket=bucket)
+
+
+def test_a_file_of_several_parts(bucket, s3_options):
+    tensors, url = weights(count=3, rows=7000), f"s3://{bucket}/m.safetensors"
+    inert.save(tensors, url, storage_options=s3_options)
+    assert_same(inert.load(url, storage_options=s3_options), tensors)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_reads_from_s3(bucket, s3_options):
+    inert.save(weights(), url := f"s3://{bucket}/m.safetensors", storage_options=s3_options)
+    checkpoint = inert.open(url, storage_options=s3_options)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_same(dict(checkpoint), weights()), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_a_store_s_error_shows_no_credential(monkeypatch):
+    def refuse(self, path, **kwargs):
+        raise RuntimeError("token dummy-token refused at memory://me:dummy-password@a/b?sig=dummy")
+
+    monkeypatch.setattr(fsspec.get_filesystem_class("memory"), "info", refuse)
+    with pytest.raises(OSError, match="refused") as caught:
+        inert.open("memory://a/m.safetensors", storage_options={"token": "dummy-token"})
+    assert "dummy" not in str(caught.value)
+
+
+def test_a_chained_url_and_a_file_url(tmp_path):
+    inert.save(weights(), (tmp_path / "a b").as_uri(), max_shard_size=700_000)
+    assert_same(inert.load((tmp_path / "a b").as_uri()), weights())
+    with zipfile.ZipFile(tmp_path / "m.zip", "w") as archive:
+        for path in (tmp_path / "a b").iterdir():
+            archive.write(path, f"m/{path.name}")
+    assert_same(inert.load(f"zip://m::{tmp_path / 'm.zip'}"), weights())
