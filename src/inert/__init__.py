@@ -18,6 +18,7 @@ _HOMES = {
     "convert": "jobs.conversion.converting:convert",
     "diff": "jobs.comparison:diff",
     "verify": "jobs.integrity.verification:verify",
+    "install": "integrations.standin:install",
     "SafetensorError": "errors:SafetensorError",
     "safe_open": "dropin.reading:safe_open",
     "deserialize": "dropin.reading:deserialize",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from inert.errors import SafetensorError as SafetensorError
     from inert.format.tensors import RawTensor as RawTensor
     from inert.format.tensors import TensorInfo as TensorInfo
+    from inert.integrations.standin import install as install
     from inert.jobs.auditing.job import audit as audit
     from inert.jobs.comparison import diff as diff
     from inert.jobs.conversion.converting import convert as convert

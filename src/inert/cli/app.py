@@ -16,6 +16,7 @@ from inert.cli import (
     cmd_inspect,
     cmd_meta,
     cmd_recover,
+    cmd_run,
     cmd_sign,
     cmd_verify,
 )
@@ -31,6 +32,7 @@ app.command("audit")(cmd_audit.command)
 app.command("hash")(cmd_hash.command)
 app.command("verify")(cmd_verify.command)
 app.command("sign")(cmd_sign.command)
+app.command("run", context_settings=cmd_run.SETTINGS)(cmd_run.command)
 app.command("recover")(cmd_recover.command)
 
 

@@ -1,4 +1,4 @@
-"""JAX and Flax. Arrays load onto JAX's default device, and save from any devices of this process."""
+"""JAX and Flax. Arrays load onto the default device, and save from any devices of this process."""
 
 from functools import partial
 from typing import Any
