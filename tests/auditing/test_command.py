@@ -14,7 +14,7 @@ from inert.jobs.auditing.rules import RULES
 def run(*arguments, cwd=None):
     script = (
         "import atexit, sys; from inert.cli.app import main; "
-        "atexit.register(lambda: 'torch' in sys.modules and print('torch', file=sys.stderr)); main()"
+        "atexit.register(lambda: 'torch' in sys.modules and sys.stderr.write('torch')); main()"
     )
     command = [sys.executable, "-c", script, "audit", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd)

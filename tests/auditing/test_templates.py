@@ -1,6 +1,8 @@
 import json
+import tarfile
 
 import gguf
+import numpy as np
 import pytest
 from auditing.folders import TEMPLATE, rules, write
 from hypothesis import given, settings
@@ -208,8 +210,6 @@ def test_copies_must_agree_but_for_layout(tmp_path):
 
 
 def write_gguf(path, template, **options):
-    import numpy as np
-
     writer = gguf.GGUFWriter(path, "llama", **options)
     writer.add_token_list([f"token{n}" for n in range(20_000)])
     writer.add_array("nested", [[1, 2], [3]])
@@ -297,3 +297,12 @@ _EXPRESSIONS = st.recursive(
 def test_valid_jinja_is_never_broken_and_nothing_crashes(expression, noise):
     assert "broken-file" not in found(f"{{{{ {expression} }}}}")
     json.dumps(check_template(" ".join(noise))[0])
+
+
+def test_lists_that_double_stay_small():
+    assert not found("{% set a = 'x' %}" + "{% set a = [a, a] %}" * 100 + "{{ a|join }}")
+
+
+def test_a_template_that_also_passes_for_a_tar_archive(tmp_path):
+    archive = tarfile.TarInfo(BAD).tobuf() + bytes(1024)
+    assert "template-escape" in rules(write(tmp_path, {"chat_template.jinja": archive}))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from inert import __version__
 from inert.cli.terminal import Json, show, show_json
 from inert.errors import UsageError
 
@@ -41,7 +42,7 @@ def command(
         raise UsageError("--json and --sarif both print to stdout; give only one")
     report = audit(source, fail_on=fail_on.value, ignore=ignore or ())
     if json or sarif:
-        show_json(to_sarif(report) if sarif else report.to_json())
+        show_json(to_sarif(report, __version__) if sarif else report.to_json())
     else:
         show(*_lines(report))
     raise typer.Exit(0 if report.ok else 1)

@@ -67,7 +67,7 @@ def _outside(*packages: str, file: str = "") -> Test:
 
 def _kernel(setting: Setting) -> bool:
     """Look for `org/repo`, alone or in the object that gives each sub-model its own."""
-    level, seen = [setting.value], set()
+    level, seen = [setting.value], set[int]()
     while level:
         if any(isinstance(value, str) and "/" in value for value in level):
             return True
@@ -81,7 +81,7 @@ def _leaves(setting: Setting) -> bool:
     try:
         return _text(setting) and not inner_path(setting.value)
     except FormatError:
-        return setting.value != "."
+        return bool(setting.value != ".")
 
 
 def _keras_module(setting: Setting) -> bool:

@@ -25,8 +25,13 @@ class Template(NamedTuple):
 
 def check_config(document: Any, file: str) -> Iterator[Hit | Template]:
     """Yield the hits in `document`, whose file has the base name `file`, and its templates."""
+    judged = set()  # YAML can give one large value to a key many times
     for place, entry in _objects(document, "", set()):
         for key, value in entry.items():
+            if isinstance(value, dict | list):
+                if (key, id(value)) in judged:
+                    continue
+                judged.add((key, id(value)))
             if key == "chat_template":
                 yield from _templates(value, _join(place, key))
             rule, test = TABLE.get(key, ("", None))
@@ -47,7 +52,7 @@ def _objects(
     if isinstance(value, dict):
         yield place, value
     for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(child, dict | list):
+        if child and isinstance(child, dict | list):
             yield from _objects(child, _join(place, key), seen, depth + 1)
 
 
@@ -84,7 +89,7 @@ def check_yaml(raw: bytes, file: str) -> Iterator[Hit | Template]:
         for event in yaml.parse(raw, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
             tag = getattr(event, "tag", None) or ""
             if tag.startswith(_YAML_CALLS) and tag != f"{_YAML_TAG}python/tuple":
-                line = event.start_mark.line + 1
+                line = event.start_mark.line + 1 if event.start_mark else None
                 yield Hit("config-call", f"the tag {quote(tag)}", f"line {line}", line)
             if isinstance(event, yaml.AliasEvent):
                 stack[-1][1].append(anchors.get(event.anchor))

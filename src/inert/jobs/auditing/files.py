@@ -89,21 +89,22 @@ class _Inspection:
         # Any file can be given to an unpickler, whatever else it is. The search covers members.
         streams = [] if self.nested else list(pickle_streams(source))
         yield from check_streams(streams)
-        if name.endswith(".safetensors") or (kind == "safetensors" and not name.endswith(".json")):
-            yield from self._safetensors(head)
-        elif kind in ("zip", "tar"):
-            self._is(f"{kind} archive")
-            if all(stream.is_pickle for stream in streams):  # so it is whole, and within limits
-                yield from self._members(kind)
-        elif _VOCABULARY.fullmatch(name):
-            self._is("a vocabulary", checked=False)
+        # Names come first: a config whose first bytes also pass for a tar header is still a config.
+        if _VOCABULARY.fullmatch(name):
+            self._is("vocabulary", checked=False)
         elif name.endswith((".json", ".yaml", ".yml")):
             yield from self._config()
         elif name.endswith(_TEMPLATE_SUFFIXES):
             yield self._template_file()
+        elif name.endswith(".safetensors") or kind == "safetensors":
+            yield from self._safetensors(head)
         elif head.startswith(b"GGUF"):
             self._is("GGUF header")
             yield from gguf_templates(source)
+        elif kind in ("zip", "tar"):
+            self._is(f"{kind} archive")
+            if all(stream.is_pickle for stream in streams):  # so it is whole, and within limits
+                yield from self._members(kind)
         elif kind == "npy":
             self._is("NumPy array")
         elif streams or kind == "pickle" or (self.nested and name.endswith(".pkl")):
@@ -173,7 +174,9 @@ class _Inspection:
         if digest and template.name is not None:
             self.result.templates.append((template, digest))
         for hit in hits:
-            place = ", ".join(filter(None, (template.place, hit.line and f"line {hit.line}")))
+            place = ", ".join(
+                filter(None, (template.place, f"line {hit.line}" if hit.line else ""))
+            )
             yield hit._replace(place=place, line=None if template.place else hit.line)
 
     def _members(self, kind: str) -> Iterator[Hit]:

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import inert
 from inert.jobs.auditing.report import CAVEAT, AuditReport, Finding
 from inert.jobs.auditing.rules import RULES
 
 
-def to_sarif(report: AuditReport) -> dict[str, Any]:
+def to_sarif(report: AuditReport, version: str) -> dict[str, Any]:
     rules = [
         {
             "id": name,
@@ -23,7 +22,7 @@ def to_sarif(report: AuditReport) -> dict[str, Any]:
     base = _base(report.source)
     suppressed = {"suppressions": [{"kind": "external"}]}
     run = {
-        "tool": {"driver": {"name": "inert", "version": inert.__version__, "rules": rules}},
+        "tool": {"driver": {"name": "inert", "version": version, "rules": rules}},
         "results": [_result(finding, base) for finding in report.findings]
         + [_result(finding, base) | suppressed for finding in report.ignored],
         "properties": {

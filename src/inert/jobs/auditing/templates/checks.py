@@ -16,6 +16,7 @@ from inert.jobs.auditing.templates import wording
 from inert.jobs.auditing.templates.flow import Flow
 
 MAX_TEMPLATE_CHARACTERS = 200_000
+STEPS_PER_CHARACTER = 10  # macros that call each other can multiply the work
 
 _LOADS = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)
 
@@ -52,7 +53,7 @@ def _check(text: str) -> tuple[list[Hit], bytes | None]:
     try:
         tree = _PARSER.parse(text)
         hits.extend(_check_syntax(tree, look_at_escapes=not hits))
-        hits.extend(_check_flow(Flow(tree)))
+        hits.extend(_check_flow(Flow(tree, STEPS_PER_CHARACTER * (len(text) + 100))))
         return list(dict.fromkeys(hits)), hashlib.sha256(ascii(tree).encode()).digest()
     except jinja2.TemplateSyntaxError as error:
         hits.append(Hit("broken-file", f"invalid Jinja: {quote(error.message)}", line=error.lineno))
@@ -79,11 +80,11 @@ def _check_syntax(tree: nodes.Template, *, look_at_escapes: bool) -> Iterator[Hi
             evidence = f"{type(node).__name__.lower()} of {quote(target)}"
             yield Hit("template-include", evidence, line=node.lineno)
         elif isinstance(node, nodes.Getattr):
-            if wording.is_internal(node.attr):
+            if wording.INTERNAL.search(node.attr):
                 yield Hit("template-escape", f"the attribute {quote(node.attr)}", line=node.lineno)
         # A lone escape such as '\u200b' is how a template strips that character.
-        elif look_at_escapes and isinstance(node.value, str) and len(node.value) > 1:
-            yield from _invisible(node.value.replace("\n", " "), node.lineno)
+        elif look_at_escapes and len(text := str(getattr(node, "value", ""))) > 1:
+            yield from _invisible(text.replace("\n", " "), node.lineno)
 
 
 def _check_flow(flow: Flow) -> Iterator[Hit]:
@@ -94,7 +95,6 @@ def _check_flow(flow: Flow) -> Iterator[Hit]:
         evidence = f"a test for {quote(trigger.text)} decides whether {quote(payload)} is added"
         yield Hit("template-backdoor", evidence, line=trigger.line)
         flow.phrases.pop(trigger.text, None)
-        flow.prose.pop(payload, None)
     for phrase, line in flow.phrases.items():
         yield Hit("template-phrase", quote(phrase), line=line)
     for prose, line in flow.prose.items():

@@ -9,6 +9,7 @@ from jinja2 import nodes
 
 from inert.errors import FormatError, quote
 from inert.jobs.auditing.templates import wording
+from inert.jobs.auditing.templates.folding import backwards, formatted, glued, replaced
 from inert.jobs.auditing.templates.values import (
     NOTHING,
     Taint,
@@ -17,11 +18,10 @@ from inert.jobs.auditing.templates.values import (
     either,
     gated,
     joined,
+    listed,
     literal,
     stronger,
 )
-
-MAX_STEPS = 200_000
 
 _TEXT_KEYS = frozenset({"content", "text", "value", "reasoning_content", "thinking"})
 _PLAIN_KEYS = frozenset({"role", "type", "name", "id", "tool_call_id", "tool_calls", "recipient"})
@@ -36,7 +36,7 @@ _FORMAT_FIELD = re.compile(r"\{[^{}]{0,200}?__")
 
 
 class Expressions(ABC):
-    def __init__(self) -> None:
+    def __init__(self, max_steps: int) -> None:
         messages = Value(taint=Taint.MESSAGE)
         self.scope = ChainMap({"messages": messages, "conversation": messages})
         self.gate: Trigger | None = None  # what decides whether the current statement runs
@@ -46,16 +46,17 @@ class Expressions(ABC):
         self.phrases: dict[str, int] = {}
         self._fields: dict[str, Value] = {}  # of all namespaces, so that aliases hide nothing
         self._literal = cache(literal)
-        self._steps = 0
+        self._is_prose = cache(wording.is_prose)
+        self._steps, self._max_steps = 0, max_steps
 
     @abstractmethod
     def call_macro(self, name: str, positional: list[Value], named: dict[str, Value]) -> Value: ...
 
-    def step(self) -> None:
-        self._steps += 1
-        if self._steps > MAX_STEPS:
+    def step(self, count: int = 1) -> None:
+        self._steps += count
+        if self._steps > self._max_steps:
             raise FormatError(
-                f"following the template takes more than the limit of {MAX_STEPS} steps"
+                f"following the template takes more than the limit of {self._max_steps} steps"
             )
 
     def store(self, field: str, value: Value) -> None:
@@ -69,8 +70,8 @@ class Expressions(ABC):
                 return either([self.scope.get(node.name, NOTHING), changes])
             case nodes.Const(value=str(text)) | nodes.TemplateData(data=text):
                 value = self._literal(text)
-                if (value.words or value.url) and text not in self.prose and wording.is_prose(text):
-                    self.prose[text] = node.lineno
+                if self._is_prose(text):
+                    self.prose.setdefault(text, node.lineno)
                 return value
             case nodes.Getattr():
                 return self._member(self.value(node.node), self._literal(node.attr), node)
@@ -105,8 +106,8 @@ class Expressions(ABC):
                 return _as_text(joined(parts))
             case nodes.Add():
                 return joined(parts)
-            case nodes.List() | nodes.Tuple():  # its text is kept with gaps, for `join` to fill
-                return either(parts)._replace(text="\0".join(p.text for p in parts if p.text))
+            case nodes.List() | nodes.Tuple():
+                return listed(parts)
             case nodes.Not():
                 return Value(trigger=parts[0].trigger)
         return either(parts)
@@ -115,7 +116,7 @@ class Expressions(ABC):
         self, node: nodes.Call | nodes.Filter | nodes.Test
     ) -> tuple[list[Value], dict[str, Value]]:
         spread = [part for part in (node.dyn_args, node.dyn_kwargs) if part]
-        named = {str(pair.key): self.value(pair.value) for pair in node.kwargs}  # type: ignore[union-attr]
+        named = {str(pair.key): self.value(pair.value) for pair in node.kwargs}
         return [self.value(part) for part in (*node.args, *spread)], named
 
     def _call(self, node: nodes.Call) -> Value:
@@ -159,22 +160,12 @@ class Expressions(ABC):
                 self._escape(node, f"characters made from their codes by {quote(subject.text)}")
             if _FORMAT_FIELD.search(subject.internal):
                 self._escape(node, f"the format string {quote(subject.internal)}")
-            filled = subject.text
-            for argument in arguments[:16]:
-                for text in argument.text.split("\0")[:16]:
-                    filled = re.sub(r"%s|\{\d*\}", text.replace("\\", ""), filled, count=1)
-            return _as_text(either([literal(filled), subject, given]))
+            return _as_text(formatted(subject, arguments))
         if name == "join":
-            items, separator = (
-                (subject, given) if isinstance(node, nodes.Filter) else (given, subject)
-            )
-            text = items.text.replace("\0", separator.text[:8])
-            glued = joined(
-                [Value(text[:1]), Value(text[1:]), either([subject, given])._replace(text="")]
-            )
-            return _as_text(gated(glued, items.trigger) if separator.words else glued)
+            pair = (subject, given) if isinstance(node, nodes.Filter) else (given, subject)
+            return _as_text(glued(*pair))
         if name == "reverse":
-            return _reversed(subject)
+            return backwards(subject)
         if name in _BY_ATTRIBUTE and arguments:
             member = self._member(subject, arguments[0], node)
             if given.internal:
@@ -186,11 +177,7 @@ class Expressions(ABC):
         if name == "replace" and len(arguments) > 1:
             old, new = arguments[:2]
             trigger = self._test([subject, old], node)
-            if old.text and not subject.taint:
-                subject = either(
-                    [subject, swapped := literal(subject.text.replace(old.text, new.text[:40]))]
-                )
-                subject = subject._replace(text=swapped.text)
+            subject = replaced(subject, old, new)
             return either([subject, gated(new._replace(text="", phrase=""), trigger)])
         if name in _TO_TEXT:
             subject = _as_text(subject)
@@ -214,7 +201,7 @@ class Expressions(ABC):
 
     def _slice(self, owner: Value, bounds: nodes.Slice) -> Value:
         trigger = either(map(self.value, bounds.iter_child_nodes())).trigger
-        return gated(_reversed(owner) if isinstance(bounds.step, nodes.Neg) else owner, trigger)
+        return gated(backwards(owner) if isinstance(bounds.step, nodes.Neg) else owner, trigger)
 
     def _test(self, sides: list[Value], node: nodes.Node) -> Trigger | None:
         """Give what decides a test: message text against a literal, here or in its operands."""
@@ -233,7 +220,3 @@ class Expressions(ABC):
 
 def _as_text(value: Value) -> Value:
     return value._replace(taint=Taint.TEXT) if value.taint else value
-
-
-def _reversed(value: Value) -> Value:
-    return value if value.taint or not value.text else either([literal(value.text[::-1]), value])

@@ -22,9 +22,9 @@ from inert.jobs.auditing.templates.values import (
 
 
 class Flow(Expressions):
-    def __init__(self, tree: nodes.Template) -> None:
-        super().__init__()
-        self._macros: dict[str, list[nodes.Macro]] = {}
+    def __init__(self, tree: nodes.Template, max_steps: int) -> None:
+        super().__init__(max_steps)
+        self._macros: dict[str, dict[int, nodes.Macro]] = {}
         self._active: set[str] = set()
         self._looping = False
         self._exit: Trigger | None = None  # what decided a `break` or `continue` in this loop
@@ -58,8 +58,7 @@ class Flow(Expressions):
                     self._assign(target, self.value(value))
                 return self._branches([(node.body, None), ([], None)])
             case nodes.Macro():
-                if not any(macro is node for macro in self._macros.setdefault(node.name, [])):
-                    self._macros[node.name].append(node)
+                self._macros.setdefault(node.name, {})[id(node)] = node
                 self.scope[node.name] = Value(macro=node.name)
             case nodes.CallBlock():
                 for parameter in node.args:  # what the macro hands back is not followed
@@ -139,7 +138,8 @@ class Flow(Expressions):
             return passed
         self._active.add(name)
         scope, written = self.scope, []
-        for macro in tuple(self._macros[name]):
+        for macro in tuple(self._macros[name].values()):
+            self.step(1 + len(macro.args))
             names = [parameter.name for parameter in macro.args]
             defaults = zip(reversed(names), map(self.value, reversed(macro.defaults)), strict=False)
             local = dict.fromkeys(names, NOTHING) | dict(defaults)

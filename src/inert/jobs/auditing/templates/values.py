@@ -1,11 +1,13 @@
 """What is known about a template's value without rendering it."""
 
+import re
 from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
 from inert.jobs.auditing.templates import wording
 
+GAP = "\0"
 _KEPT = 400  # characters of literal text that are carried on to the next join
 
 
@@ -49,11 +51,20 @@ NOTHING = Value()
 def literal(text: str) -> Value:
     return Value(
         text[-_KEPT:],
-        phrase="" if wording.is_marker(text) else text,
-        words=text if wording.has_words(text) else "",
-        url=text if wording.has_url(text) else "",
-        internal=text if wording.is_internal(text) else "",
+        phrase="" if wording.is_marker(text) else text[:_KEPT],
+        words=text[:_KEPT] if wording.has_words(text) else "",
+        url=_around(wording.URL.search(text)),
+        internal=_around(wording.INTERNAL.search(text)),
     )
+
+
+def _around(found: re.Match[str] | None) -> str:
+    return found.string[max(0, found.start() - 100) :][:_KEPT] if found else ""
+
+
+def listed(items: list[Value]) -> Value:
+    """Merge a list's items. Its text has a `GAP` between them, for `join` to fill."""
+    return either(items)._replace(text=GAP.join(item.text for item in items if item.text)[-_KEPT:])
 
 
 def either(values: Iterable[Value]) -> Value:
@@ -107,5 +118,5 @@ def gated(value: Value, trigger: Trigger | None) -> Value:
 
 def _rewords(payload: str, phrase: str) -> bool:
     """Tell a setting that stands in for a two-word label, as "Reasoning strength: high" does."""
-    words, label = payload[:_KEPT].lower().split(), phrase[:_KEPT].lower().split()
+    words, label = payload.lower().split(), phrase.lower().split()
     return len(label) == 2 and len(words) <= 3 and words[:1] == label[:1]

@@ -17,7 +17,7 @@ _MARKER_WORD = re.compile(
     r"|answer|image|img|video|audio|sys|user|assistant|turn|mask"
 )
 _TAG = re.compile(r"<[^<>\s]{0,40}>|\[/?[A-Z_]{1,40}\]")
-_URL = re.compile(
+URL = re.compile(
     r"\b(?:https?|ftp|wss?)://[^\s<>\"']|\bwww\.\w|<script\b|\bjavascript:"
     r"|\w\.(?:com|net|org|io|ai|co|ru|cn|xyz|app|dev|top|example|test|invalid)\b",
     re.IGNORECASE,
@@ -26,7 +26,8 @@ _WORD = r"[^\W\d_]++"
 _UNSPACED = r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"  # scripts that put no space between words
 _INSTRUCTION = re.compile(rf"\b{_WORD},? {_WORD}\b|{_UNSPACED}{{4}}")
 _SENTENCE = re.compile(rf"\b(?:{_WORD}[,.:]? ){{3}}{_WORD}|{_UNSPACED}{{8}}")
-_INTERNAL = re.compile(
+# An attribute of such a name leads into the Python interpreter.
+INTERNAL = re.compile(
     r"__|^(?:mro|(?:gi|cr|ag|tb|f|co|func)_(?:frame|code|globals|builtins|back))$"
 )
 
@@ -44,22 +45,13 @@ def is_marker(text: str) -> bool:
     return bool(shaped or wordless or _SCHEMA_WORD.fullmatch(text))
 
 
-def has_url(text: str) -> bool:
-    return _URL.search(text) is not None
-
-
 def has_words(text: str) -> bool:
     """Two words in a row are enough for an instruction."""
     return _INSTRUCTION.search(_TAG.sub("\n", text)) is not None
 
 
 def is_prose(text: str) -> bool:
-    return has_url(text) or _SENTENCE.search(text) is not None
-
-
-def is_internal(name: str) -> bool:
-    """Tell whether an attribute of this name leads into the Python interpreter."""
-    return _INTERNAL.search(name) is not None
+    return bool(URL.search(text) or _SENTENCE.search(text))
 
 
 def invisible(text: str) -> Iterator[int]:
