@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from inert.errors import TensorError, listing, quote
 from inert.format.checksums import Digest
 from inert.format.dtypes import header_shape
 from inert.format.tensors import blocks
-from inert.frameworks import registry
+from inert.frameworks import registry, staging
 from inert.frameworks.base import CARRIERS, Region, Target
 from inert.frameworks.sharing import holders
 from inert.storage import parallel
@@ -59,7 +61,7 @@ def fill(
             f"{checkpoint}: nothing was loaded, because of these tensors "
             "(strict=False lets missing and unexpected ones pass):\n  " + "\n  ".join(problems)
         )
-    _transfer(targets, homes)
+    transfer(targets, homes)
     return unmatched
 
 
@@ -96,16 +98,19 @@ def _chunks(file: TensorFile, name: str, target: Target) -> Any:
     return cast_chunks(file.lazy(name), target.dtype, f"{file.name}: tensor {quote(name)}", _CURE)
 
 
-def _transfer(targets: dict[str, Target], homes: Mapping[str, TensorFile]) -> None:
+def transfer(targets: dict[str, Target], homes: Mapping[str, TensorFile]) -> None:
     direct: defaultdict[TensorFile, list[Piece]] = defaultdict(list)
     tasks: list[Task] = []
     on_this_thread: list[Task] = []  # a device's current stream belongs to the thread
     checks: list[Task] = []
+    staged: list[tuple[TensorFile, str, staging.DeviceBytes]] = []
     for name, file in homes.items():
         if (target := targets.get(name)) is None:
             continue
         entry = file.entries[name]
-        if target.memory is None or not entry.nbytes:
+        if target.staged is not None and entry.dtype == target.dtype:
+            staged.append((file, name, target.staged))
+        elif target.memory is None or not entry.nbytes:
             on_this_thread.append(partial(_assign_blocks, file, name, target))
         elif entry.dtype != target.dtype:
             where = f"{file.name}: tensor {quote(name)}"
@@ -121,9 +126,20 @@ def _transfer(targets: dict[str, Target], homes: Mapping[str, TensorFile]) -> No
         parallel.run(tasks, max((file.source.workers for file in set(homes.values())), default=1))
         parallel.run(checks)
         parallel.run(on_this_thread, 1)
+        if staged:
+            _upload(staged)
     finally:
         for target in targets.values():
             target.changed()
+
+
+def _upload(staged: list[tuple[TensorFile, str, staging.DeviceBytes]]) -> None:
+    homes = [(f.source, f.start + f.entries[name].data_offsets[0]) for f, name, _ in staged]
+    with closing(staging.upload([tensor for _, _, tensor in staged], homes)) as sent:
+        for number, chunks in groupby(sent, lambda item: item[0]):
+            file, name, _ = staged[number]
+            for _ in file.checked(name, (chunk for _, chunk in chunks)):
+                pass
 
 
 def _assign_blocks(file: TensorFile, name: str, target: Target) -> None:

@@ -54,6 +54,7 @@ class Checkpoint(Mapping[str, Any]):
         backend: str | None = None,
         *,
         owned: bool = False,
+        sharding: Any = None,
     ) -> None:
         """`owned` makes every result a copy, whatever the backend."""
         if backend not in BACKENDS:
@@ -65,7 +66,9 @@ class Checkpoint(Mapping[str, Any]):
         self._backend = backend
         self._owned = owned
         self._reader: Reader | None = None
-        if device != "cpu":
+        if sharding is not None:
+            self._reader = self._sharded_reader(sharding)
+        elif device != "cpu":
             self.reader()  # a wrong device is an error now, not at the first read
 
     # A handle is not its tensors: comparing or hashing one reads nothing.
@@ -172,6 +175,17 @@ class Checkpoint(Mapping[str, Any]):
                 peek=peek,
             )
         return self._reader
+
+    def _sharded_reader(self, sharding: Any) -> "Reader":
+        if self._framework != "jax":
+            raise UsageError('sharding= needs framework="jax"; for torch, use inert.distributed')
+        from inert.checkpoint.sharded import ShardedReader
+
+        reader = ShardedReader(sharding, self._device, peek=self._backend != "pread")
+        for name in reader.shardings.named:
+            if name not in self:
+                self.file_of(name)  # which refuses it: a mistyped name would go unsharded
+        return reader
 
     def _live(self) -> OneFile | Shards:
         files = self._files

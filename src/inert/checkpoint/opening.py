@@ -20,6 +20,7 @@ def open_checkpoint(
     verify: bool = True,
     storage_options: Options = None,
     repair: bool = False,
+    sharding: Any = None,
 ) -> Checkpoint:
     """Open a checkpoint as a read-only mapping of names to tensors, reading only its header.
 
@@ -27,6 +28,7 @@ def open_checkpoint(
     `backend` is "mmap" for views or "pread" for owned memory; by default, whichever suits.
     `verify` checks whole tensors against the file's embedded checksums, if it has any.
     `repair` lets trailing bytes, NUL padding and metadata that is not text pass.
+    `sharding`, for JAX, is one sharding or a dict of them by name: only local shards are read.
     """
     path = path_of(source)
     place: Any
@@ -40,10 +42,10 @@ def open_checkpoint(
         path = path or find_checkpoint(place)
         if is_index(path):
             files = Shards(place, path, verify=verify, repair=repair)
-            return Checkpoint(files, framework, device, backend)
+            return Checkpoint(files, framework, device, backend, sharding=sharding)
         place = place.file(path)
     files = OneFile(TensorFile(place, verify=verify, repair=repair))
-    return Checkpoint(files, framework, device, backend)
+    return Checkpoint(files, framework, device, backend, sharding=sharding)
 
 
 def load(
@@ -56,9 +58,16 @@ def load(
     backend: str | None = None,
     verify: bool = True,
     storage_options: Options = None,
+    sharding: Any = None,
 ) -> dict[str, Any]:
     """Read every tensor of a checkpoint: `inert.open`, then `Checkpoint.load`."""
     with open_checkpoint(
-        source, framework, device, backend=backend, verify=verify, storage_options=storage_options
+        source,
+        framework,
+        device,
+        backend=backend,
+        verify=verify,
+        storage_options=storage_options,
+        sharding=sharding,
     ) as checkpoint:
         return checkpoint.load(dtype, keep)

@@ -1,10 +1,10 @@
 """Turn files into a framework's tensors, by one handle's choice of framework and backend."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from inert.checkpoint import carriers, slicing
+from inert.checkpoint import carriers, filling, slicing
 from inert.checkpoint.casting import cast_into
 from inert.checkpoint.file import TensorFile
 from inert.errors import SafetensorError, TensorError, quote
@@ -67,6 +67,8 @@ class Reader:
     ) -> dict[str, Any]:
         """Read all files with one pool of threads. `casts` gives some names another dtype."""
         casts = casts or {}
+        if self.framework.empty is not None:
+            return self._staged(files, casts, self.framework.empty)
         loaded, tasks = [], []
         for file in files:
             if not {entry.dtype for entry in file.entries.values()} <= self.framework.dtypes:
@@ -89,6 +91,20 @@ class Reader:
                     tensors[name] = wrap(arrays.pop(), dtype)
                 except TensorError as error:
                     self._refuse(file, [name], error)
+        return tensors
+
+    def _staged(
+        self, files: Sequence[TensorFile], casts: dict[str, str], empty: Callable[..., Any]
+    ) -> dict[str, Any]:
+        """Make every tensor on its device, and then fill them all through the pipeline."""
+        homes, tensors = {name: file for file in files for name in file.entries}, {}
+        for name, file in homes.items():
+            entry = file.entries[name]
+            if entry.dtype not in self.framework.dtypes:
+                self._refuse(file, [name])
+            carriers.require_shape(file, name)
+            tensors[name] = empty(carriers.shape_of(entry), casts.get(name, entry.dtype))
+        filling.transfer({name: self.framework.target(t) for name, t in tensors.items()}, homes)
         return tensors
 
     def _plan(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from inert.errors import TensorError, UsageError
 from inert.format.dtypes import DTYPES, Shape
 from inert.format.tensors import Block, Buffer, LazyTensor
+from inert.frameworks.staging import DeviceBytes
 
 Array: TypeAlias = NDArray[Any]
 CARRIERS = {code: np.dtype(dtype.carrier) for code, dtype in DTYPES.items()}
@@ -36,6 +37,7 @@ class Target(NamedTuple):
     memory: Buffer | None  # its own bytes, if they can be read into directly
     assign: Callable[[Block, Array], None]  # copies a carrier to `tensor[block]`
     changed: Callable[[], object] = lambda: None  # tells the framework of the new values
+    staged: DeviceBytes | None = None  # its own bytes, if the pipeline can fill them
 
 
 class Framework(ABC):
@@ -45,6 +47,8 @@ class Framework(ABC):
     dtypes: ClassVar[frozenset[str]]
     wants_views: bool = True  # False where a mapped carrier would be copied again anyway
     wants_values = True  # False on a device that holds none
+    # Where loads use the pipeline: makes a tensor to fill, from its carrier's shape and its dtype.
+    empty: Callable[[Shape, str], Any] | None = None
     integers_first = False  # True if an int in an index acts before its arrays, as in torch
 
     def __init__(self, device: Any = "cpu") -> None:

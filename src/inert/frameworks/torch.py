@@ -9,6 +9,7 @@ import torch
 from inert.errors import TensorError, UsageError
 from inert.format.dtypes import DTYPES, header_shape
 from inert.format.tensors import Block, LazyTensor, blocks
+from inert.frameworks import cuda
 from inert.frameworks.base import (
     CARRIERS,
     Array,
@@ -18,6 +19,7 @@ from inert.frameworks.base import (
     region,
     unsupported_dtype,
 )
+from inert.frameworks.staging import DeviceBytes
 from inert.storage.memory import borrow
 
 TORCH_DTYPES = {
@@ -47,6 +49,8 @@ class Adapter(Framework):
         if device.type != "cpu":
             self.device = device
             self.wants_values = device.type != "meta"
+        if cuda.link_to(device) is not None:
+            self.empty = partial(_empty, device)
 
     def wrap(self, array: Array, dtype: str) -> Any:
         tensor = _from_numpy(array)  # with a storage of its own, of exactly its size
@@ -64,7 +68,8 @@ class Adapter(Framework):
         shape, size = header_shape(dtype, tuple(tensor.shape)), tensor.nbytes
         if _is_plain_memory(tensor):
             return LazyTensor(dtype, shape, size, _bytes_of(tensor), tensor)
-        return LazyTensor(dtype, shape, size, partial(_copies, tensor.detach()))
+        tensor = tensor.detach()
+        return LazyTensor(dtype, shape, size, _staged(tensor) or partial(_copies, tensor))
 
     @classmethod
     def target(cls, tensor: Any) -> Target:
@@ -84,7 +89,8 @@ class Adapter(Framework):
                 torch.autograd.graph.increment_version(tensor)
 
         memory = _bytes_of(tensor) if _is_plain_memory(tensor) else None
-        return Target(dtype, tuple(tensor.shape), region_of(tensor), memory, assign, changed)
+        shape, staged = tuple(tensor.shape), _staged(tensor) if memory is None else None
+        return Target(dtype, shape, region_of(tensor), memory, assign, changed, staged)
 
     def index(self, index: Any) -> tuple[Any, ...]:
         # torch reads a short list as a tuple if it holds anything but numbers.
@@ -136,6 +142,20 @@ def _check_subclass(tensor: Any) -> None:
 
 def _is_plain_memory(tensor: Any) -> bool:
     return tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def _staged(tensor: Any) -> DeviceBytes | None:
+    link, count = cuda.link_to(tensor.device), tensor.numel()
+    if link is None or not count or not tensor.is_contiguous():
+        return None
+    if tensor.is_conj() or tensor.is_neg():
+        return None
+    data = tensor.as_strided((count,), (1,)).view(torch.uint8)
+    return DeviceBytes(link, data, partial(_copies, tensor))
+
+
+def _empty(device: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=device)
 
 
 def _bytes_of(tensor: Any) -> memoryview:

@@ -7,6 +7,7 @@ from inert.errors import TensorError, quote
 from inert.format.checksums import Digest, with_digests
 from inert.format.layout import encode_header, in_file_order
 from inert.format.tensors import Buffer, LazyTensor, flat
+from inert.frameworks.staging import DeviceBytes, Downloads
 from inert.storage import parallel
 from inert.storage.objects import copy_bytes
 from inert.storage.sink import Sink
@@ -73,9 +74,13 @@ def write_data(sink: Sink, tensors: Mapping[str, LazyTensor], prefix: Buffer = N
 
 def _chunks(tensors: Mapping[str, LazyTensor]) -> Iterator[tuple[Buffer, bool]]:
     """Yield non-empty chunks of bounded size, and whether each outlasts the next one."""
+    downloads = None
     for name, tensor in tensors.items():
         content = tensor.content
         if callable(content):
+            if type(content) is DeviceBytes:
+                downloads = downloads or Downloads(tensors.values())
+                content = partial(downloads.take, tensor.nbytes)
             size = 0
             for chunk in content():
                 size += chunk.nbytes

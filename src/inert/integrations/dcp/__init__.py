@@ -1,0 +1,1 @@
+"""Load and save across ranks, as storage for `torch.distributed.checkpoint`."""
