@@ -13,7 +13,8 @@ from inert.frameworks.fetching import dtypes_in, fetched
 from inert.frameworks.numpy import Adapter as NumPy
 from inert.frameworks.numpy import numpy_dtype
 
-_DTYPES = dtypes_in(paddle)
+# Paddle names the wide unsigned integers but cannot compute with them; numpy gets uint16 for BF16.
+_DTYPES = {code: d for code, d in dtypes_in(paddle).items() if code not in ("U16", "U32", "U64")}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
@@ -34,9 +35,8 @@ class Adapter(Framework):
             raise UsageError(f"device {device!r} is invalid: {error}") from None
 
     def wrap(self, array: Array, dtype: str) -> Any:
-        tensor = paddle.from_dlpack(array)
-        if tensor.dtype != _DTYPES[dtype]:
-            tensor = tensor.view(_DTYPES[dtype])
+        tensor = paddle.from_dlpack(array.view("i2") if dtype == "BF16" else array)
+        tensor = tensor.view(_DTYPES[dtype])
         return tensor if self.place is None else tensor.to(self.place)
 
     @classmethod

@@ -40,5 +40,10 @@ class Adapter(Framework):
             raise TensorError("it is symbolic and has no values; save outside tf.function")
         dtype = code_of(tensor.dtype.name)
         if tf.DeviceSpec.from_string(tensor.device).device_type == "CPU":
-            return NumPy.export(np.asarray(tensor))  # a view, whereas `numpy()` copies
-        return fetched(dtype, tuple(tensor.shape), lambda block: np.asarray(tensor[block]))
+            return NumPy.export(_on_host(tensor))
+        return fetched(dtype, tuple(tensor.shape), lambda block: _on_host(tensor[block]))
+
+
+def _on_host(tensor: Any) -> Array:
+    # `numpy()` always copies, but numpy cannot view a scalar of a dtype that it lacks.
+    return np.asarray(tensor if tensor.shape.rank else tensor.numpy())

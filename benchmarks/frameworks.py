@@ -1,0 +1,73 @@
+"""Loading and saving 0.5 GB in JAX, TensorFlow, MLX and Paddle, each in a process of its own."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+import inert
+from benchmarks.harness import Row, race, timed, warm_memory
+
+# A framework's module in both libraries -> its name, and its own way to copy a numpy array.
+FRAMEWORKS = {
+    "flax": ("JAX", "jax.numpy", "array"),
+    "tensorflow": ("TensorFlow", "tensorflow", "convert_to_tensor"),
+    "mlx": ("MLX", "mlx.core", "array"),
+    "paddle": ("Paddle", "paddle", "to_tensor"),
+}
+
+
+def run(scratch: Path) -> Iterator[Row]:
+    path, rng = scratch / "frameworks.safetensors", np.random.default_rng(0)
+    inert.save({f"layer.{i}": rng.random((1024, 2048), "f4") for i in range(60)}, path)
+    for module in FRAMEWORKS:
+        command = [sys.executable, "-m", __name__, module, path]
+        printed = subprocess.run(command, check=True, capture_output=True).stdout
+        yield from (Row(**fields) for fields in json.loads(printed))
+    path.unlink()
+
+
+def rows(module, path):
+    label, package, copier = FRAMEWORKS[module]
+    framework, arrays, out = import_module(package), inert.load(path), path.with_suffix(".out")
+    libraries = {name: import_module(f"{name}.{module}") for name in ("inert", "safetensors")}
+    ready = import_module("jax").block_until_ready if module == "flax" else lambda tensors: tensors
+
+    def prepare():
+        out.unlink(missing_ok=True)
+        if module == "mlx":
+            framework.clear_cache()  # or a round would reuse the memory of the last
+        warm_memory(2 << 30)
+
+    def load(library):
+        return ready(library.load_file(path))
+
+    def copy():
+        return ready([getattr(framework, copier)(array) for array in arrays.values()])
+
+    loads = {name: timed(partial(load, library), prepare) for name, library in libraries.items()}
+    loads["its own copy from memory"] = timed(copy, prepare)
+    yield race(f"{label} `load_file`, 0.5 GB", loads, 2)
+    tensors = load(libraries["inert"])
+    assert all(np.array_equal(tensors[name], array) for name, array in arrays.items())
+
+    def save(library):
+        library.save_file(dict(tensors), out)  # the reference changes the dict that it is given
+
+    def write():
+        with open(out, "wb", buffering=0) as file:
+            file.writelines(arrays.values())
+
+    saves = {name: timed(partial(save, library), prepare) for name, library in libraries.items()}
+    saves["plain `write`"] = timed(write, prepare)
+    yield race(f"{label} `save_file`, 0.5 GB", saves, 2)
+    out.unlink()
+
+
+if __name__ == "__main__":
+    print(json.dumps([vars(row) for row in rows(sys.argv[1], Path(sys.argv[2]))]))
