@@ -5,6 +5,7 @@ import pickle
 import tarfile
 import zipfile
 
+import fsspec
 import numpy as np
 import pytest
 import torch
@@ -246,3 +247,15 @@ def test_damage_is_reported_and_never_raised(sample, changes):
         data[at % len(data)] = byte
     report = audit(data)
     assert len(report.checked) + len(report.unchecked) == 1
+
+
+def test_a_remote_folder_gives_the_same_findings(tmp_path):
+    files = {"a/model.safetensors": WEIGHTS, "a/b.bin": saved({"w": torch.ones(1)}), "c.pkl": CALL}
+    store, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    store.pipe({f"{url}/{name}": data for name, data in files.items()})
+    try:
+        findings = audit(url).findings
+    finally:
+        store.rm(url, recursive=True)
+    assert [finding.rule for finding in findings] == ["pickle-import", "pickle"]
+    assert findings == audit(write(tmp_path, files)).findings

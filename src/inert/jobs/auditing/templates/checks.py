@@ -3,7 +3,6 @@
 import hashlib
 import unicodedata
 from collections.abc import Iterator
-from functools import lru_cache
 
 import jinja2
 from jinja2 import nodes
@@ -44,11 +43,7 @@ def check_template(text: str) -> tuple[list[Hit], bytes | None]:
     if len(text) > MAX_TEMPLATE_CHARACTERS:
         cause = f"the template has {len(text)} characters; the limit is {MAX_TEMPLATE_CHARACTERS}"
         return [Hit("broken-file", cause)], None
-    return _check(text.removeprefix("\ufeff"))
-
-
-@lru_cache(maxsize=8)  # a folder often holds the same template several times
-def _check(text: str) -> tuple[list[Hit], bytes | None]:
+    text = text.removeprefix("\ufeff")
     hits = list(_invisible(text, 1))
     try:
         tree = _PARSER.parse(text)

@@ -24,8 +24,8 @@ URL = re.compile(
 )
 _WORD = r"[^\W\d_]++"
 _UNSPACED = r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"  # scripts that put no space between words
-_INSTRUCTION = re.compile(rf"\b{_WORD},? {_WORD}\b|{_UNSPACED}{{4}}")
-_SENTENCE = re.compile(rf"\b(?:{_WORD}[,.:]? ){{3}}{_WORD}|{_UNSPACED}{{8}}")
+_INSTRUCTION = re.compile(rf"\b{_WORD},?\s++{_WORD}\b|{_UNSPACED}{{4}}")
+_SENTENCE = re.compile(rf"\b(?:{_WORD}[,.:]?\s++){{3}}{_WORD}|{_UNSPACED}{{8}}")
 # An attribute of such a name leads into the Python interpreter.
 INTERNAL = re.compile(
     r"__|^(?:mro|(?:gi|cr|ag|tb|f|co|func)_(?:frame|code|globals|builtins|back))$"
@@ -47,7 +47,7 @@ def is_marker(text: str) -> bool:
 
 def has_words(text: str) -> bool:
     """Two words in a row are enough for an instruction."""
-    return _INSTRUCTION.search(_TAG.sub("\n", text)) is not None
+    return _INSTRUCTION.search(_TAG.sub("|", text)) is not None
 
 
 def is_prose(text: str) -> bool:
