@@ -198,3 +198,9 @@ def test_options_that_make_no_sense(listed, run, options):
     status, _, errors = run("verify", listed, *options)
     assert status == 2
     assert options[0].strip("-") in errors
+
+
+def test_a_list_that_is_a_link_out_of_the_folder_is_not_read(model, tmp_path):
+    (tmp_path / "secret").write_text("not to be shown")
+    (model / "SHA256SUMS").symlink_to(tmp_path / "secret")
+    assert found(model) == found(model / SHARD) == {("outside", "SHA256SUMS")}

@@ -1,11 +1,17 @@
 """Credentials reach their own host, and no other host, name or message."""
 
 import base64
+import ssl
 import traceback
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from remote.models import assert_same, encoded, weights
-from remote.server import Answer
+from remote.server import Answer, Server
 
 import inert
 from inert.storage.remote import client
@@ -80,4 +86,22 @@ def test_the_proxy_in_the_environment_is_used(server, other, monkeypatch):
     monkeypatch.setattr(client, "_proxy", client._proxy.__wrapped__)
     assert_same(inert.load(f"{server.url}/m.safetensors"), weights())
     assert other.requests[0].headers["proxy-authorization"] == BASIC
+    assert not server.requests
+
+
+def test_an_untrusted_certificate_is_refused_before_anything_is_sent(tmp_path):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=127.0.0.1")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(1))
+    pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (tmp_path / "pem").write_bytes(pem + builder.sign(key, SHA256()).public_bytes(Encoding.PEM))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "pem")
+    with Server() as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.start()
+        url = server.put("m.safetensors", encoded()).replace("http:", "https:")
+        report = report_of(with_login(url))
+        server.shutdown()
+    assert "SSL_CERT_FILE" in report
     assert not server.requests

@@ -99,6 +99,14 @@ def test_a_stream_reads_a_bounded_way_ahead(server):
     assert server.sent < 34 << 20
 
 
+def test_streaming_many_small_tensors_takes_few_requests(server):
+    tensors = weights(count=500, rows=8)
+    lazy = inert.open(server.put("m.safetensors", safetensors.numpy.save(tensors))).lazy()
+    for name, tensor in lazy.items():
+        assert b"".join(map(bytes, tensor.chunks())) == tensors[name].tobytes()
+    assert len(server.requests) <= 6
+
+
 def test_immutable_lets_a_server_without_versions_send_ranges(server):
     server.version_header = None
     url = server.put("m.safetensors", encoded())

@@ -1,10 +1,12 @@
 """Reading and writing on moto's S3 server, and on other fsspec file systems."""
 
+import itertools
 import multiprocessing
 import os
 import pickle
 import uuid
 import zipfile
+from contextlib import suppress
 
 import boto3
 import fsspec
@@ -14,9 +16,11 @@ from moto.server import ThreadedMotoServer
 from remote.models import assert_same, encoded, weights
 
 import inert
-from inert.errors import FileChangedError
+from inert.errors import FileChangedError, FormatError
+from inert.storage import remote
 from inert.storage.locate import folder_at, sink_at
 from inert.storage.remote import s3
+from inert.storage.remote.swapping import JOURNAL_NAME, SwappingFolder
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +82,68 @@ def test_saving_over_a_checkpoint_leaves_no_stale_shard(place):
         assert len(listed(*place)) == count + 1
         assert_same(inert.load(url, storage_options=options), weights(seed))
     assert listed(*place) == ["config.json", "model.safetensors"]
+
+
+def cut_short(patch, kind, steps):
+    """Make the folders of `kind` fail at every change after the first `steps`."""
+    counter = itertools.count()
+
+    def failing(method):
+        def step(*arguments):
+            if next(counter) >= steps:
+                raise KeyboardInterrupt
+            method(*arguments)
+
+        return step
+
+    for owner, name in [(kind, "remove"), (kind, "redeem"), (SwappingFolder, "_record")]:
+        patch.setattr(owner, name, failing(getattr(owner, name)))
+
+
+def interrupted_save(url, options, limit, steps):
+    with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+        cut_short(patch, type(folder_at(url, options)), steps)
+        inert.save(weights(1, 2, 1), url, max_shard_size=limit, storage_options=options)
+        return False
+    return True
+
+
+@pytest.mark.parametrize(("old", "new"), [(1024, 1024), (1024, "1GB"), ("1GB", 1024)])
+def test_a_swap_that_stops_at_any_step_can_be_finished(place, old, new, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", place[1])  # as the command is configured
+    for steps in itertools.count():
+        url = f"{place[0]}/{steps}"
+        inert.save(weights(0, 2, 1), url, max_shard_size=old)
+        if not interrupted_save(url, {}, new, steps):
+            break
+        if steps:
+            with pytest.raises(FormatError, match=f"inert recover {url}"):
+                inert.open(url)
+        assert remote.recover(url) == bool(steps)
+        assert_same(inert.load(url), weights(1 if steps else 0, 2, 1))
+        assert len(listed(url, {})) == (3 if (new if steps else old) == 1024 else 1)
+    assert steps > 5
+
+
+def test_an_expired_upload_never_gives_a_mix(boto, bucket, s3_options):
+    url = f"s3://{bucket}/m"
+    inert.save(weights(0, 2, 1), url, max_shard_size=1024, storage_options=s3_options)
+    assert interrupted_save(url, s3_options, 1024, 1)
+    upload = boto.list_multipart_uploads(Bucket=bucket)["Uploads"][0]
+    boto.abort_multipart_upload(Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"])
+    with pytest.raises(FormatError, match="save again"):
+        folder_at(url, s3_options).replay()
+    inert.save(weights(2), f"{url}/", storage_options=s3_options)
+    assert_same(inert.load(url, storage_options=s3_options), weights(2))
+
+
+def test_a_journal_cannot_reach_outside_its_folder():
+    url, fs = f"memory://{uuid.uuid4().hex}", fsspec.filesystem("memory")
+    for journal in (b'{"remove": ["../a"], "add": {}}', b'{"remove": [], "add": {"b": "../a"}}'):
+        fs.pipe({f"{url}/a": b"mine", f"{url}/m/{JOURNAL_NAME}": journal})
+        with pytest.raises(FormatError):
+            remote.recover(f"{url}/m")
+        assert fs.cat(f"{url}/a") == b"mine"
 
 
 def test_a_writer_publishes_all_or_nothing(place):

@@ -20,7 +20,9 @@ class HashList(NamedTuple):
 
 def stored_list(target: Target, report: Report) -> HashList | None:
     """Read the SHA256SUMS in the target's folder, and report the files that are gone."""
-    if sums.NAME in target.refused or (source := target.beside(sums.NAME)) is None:
+    if target.folder is not None and target.folder.escapes(sums.NAME):
+        target.find(sums.NAME)  # which refuses it
+    if (source := target.beside(sums.NAME)) is None:
         return None
     try:
         digests = sums.decode(read_whole(source, sums.MAX_BYTES))

@@ -51,4 +51,7 @@ def read_all(readings: Sequence[Reading], progress: Progress | None) -> None:
 
     ordered = sorted(readings, key=lambda reading: -reading.size)
     in_flight = min(_REMOTE_WORKERS, max((r.source.workers for r in readings), default=1))
-    parallel.run([partial(read, reading) for reading in ordered], max(parallel.CORES, in_flight))
+    try:
+        parallel.run([partial(read, each) for each in ordered], max(parallel.CORES, in_flight))
+    finally:
+        failed.set()

@@ -57,7 +57,7 @@ class Target:
 
     def beside(self, path: str) -> Source | None:
         """Give a file of the folder without taking it in."""
-        if path in self.files or self.folder is None:
+        if path in self.files or path in self.refused or self.folder is None:
             return self.files.get(path)
         try:
             return self.folder.file(path)

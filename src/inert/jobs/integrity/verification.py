@@ -31,6 +31,8 @@ def verify(
         raise UsageError("a signature is checked with a public key; give --key too")
     target = Target(source, storage_options)
     report = Report(target.name)
+    if target.is_folder and target.name.lower().startswith(("http://", "https://")):
+        report.notes.append("a web folder cannot be listed, so files that were added go unseen")
     files = weights.check_structure(target, report)
     if key is not None:
         signing.check_signature(target, key, signature, report)

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from inert.errors import missing_extra
+from inert.storage import journal
 from inert.storage import locate as local
 from inert.storage.folder import Folder
 from inert.storage.remote.folder import RemoteFolder
@@ -34,6 +35,13 @@ def folder_around(url: str, options: Mapping[str, Any]) -> tuple[Folder, str]:
     return kind(parent, options), name
 
 
+def recover(url: str) -> bool:
+    """Put right a folder whose swap was cut short. Tell whether new files were put in place."""
+    if (path := _local_path(url)) is not None:
+        return journal.recover(path)
+    return _kind(url)(url, {}).replay()
+
+
 def _local_path(url: str) -> str | None:
     if not url.lower().startswith(("file:///", "file://localhost/")):
         return None
@@ -60,7 +68,7 @@ def _kind(url: str) -> type[RemoteFolder]:
 
         return S3Folder
     _require(url, "fsspec")
-    from inert.storage.remote.store import StoreFolder
+    from inert.storage.remote.store_folder import StoreFolder
 
     return StoreFolder
 

@@ -28,21 +28,22 @@ class RemoteFolder(Folder):
         return f"{parent}/", name
 
     def create(self, path: str, *, durable: bool, like: str | None = None) -> Sink:
-        raise UsageError(
-            f"{self.path(path)}: this kind of URL is read-only; save to a local path and upload "
-            "that, or save to an object store such as s3://"
-        )
+        raise self._read_only()
 
     def swap(
         self, new: Mapping[str, Sink], stale: Callable[[], Iterable[str]], *, durable: bool
     ) -> None:
-        for path in list(stale()):
-            self.remove(path)
-        for sink in new.values():
-            sink.publish()
+        raise self._read_only()
 
-    def remove(self, path: str) -> None:
-        raise UsageError(f"{self.path(path)}: this kind of URL is read-only")
+    def replay(self) -> bool:
+        """Finish a `swap` that was cut short, and tell whether there was one."""
+        raise self._read_only()
+
+    def _read_only(self) -> UsageError:
+        return UsageError(
+            f"{self.name}: this kind of URL is read-only; save to a local path and upload that, "
+            "or save to an object store such as s3://"
+        )
 
     def refuse_unknown(self, options: Mapping[str, Any], *known: str) -> None:
         if unknown := sorted(set(options) - set(known)):

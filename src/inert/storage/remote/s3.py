@@ -1,17 +1,21 @@
 """S3 through s3fs: reads that are conditional on the version, and parallel multipart uploads."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from fsspec.asyn import sync
+from fsspec.config import conf
 
 from inert.format.tensors import Buffer, flat
 from inert.storage.remote.faults import PassingFault
 from inert.storage.remote.source import scatter_bytes
-from inert.storage.remote.store import Info, Store, StoreFile, StoreFolder
+from inert.storage.remote.store import Info, Store, StoreFile
+from inert.storage.remote.store_folder import StoreFolder
+from inert.storage.remote.swapping import StagedSink
 from inert.storage.sink import Sink
 
 PART_BYTES = 8 << 20
@@ -25,6 +29,19 @@ def _call(fs: Any, method: str, path: str, **arguments: Any) -> Any:
     if version:
         arguments["VersionId"] = version
     return fs.call_s3(method, fs.req_kw, Bucket=bucket, Key=key, **arguments)
+
+
+class _Upload(msgspec.Struct):
+    id: str
+    parts: list[dict[str, Any]]
+
+
+def _complete(store: Store, path: str, name: str, ticket: str) -> None:
+    with store.use(name) as fs:
+        upload = msgspec.json.decode(ticket, type=_Upload)
+        parts = {"Parts": upload.parts}
+        _call(fs, "complete_multipart_upload", path, UploadId=upload.id, MultipartUpload=parts)
+        fs.invalidate_cache(path)
 
 
 class S3File(StoreFile):
@@ -56,7 +73,7 @@ class S3File(StoreFile):
             answer["Body"].close()
 
 
-class S3Sink(Sink):
+class S3Sink(StagedSink):
     """A multipart upload, which S3 shows to nobody until it is completed."""
 
     def __init__(self, store: Store, path: str, name: str) -> None:
@@ -66,7 +83,11 @@ class S3Sink(Sink):
         self._sent: list[dict[str, Any]] = []
         self._sending: deque[Future[dict[str, Any]]] = deque()
         self._pool = ThreadPoolExecutor(_PARTS_IN_FLIGHT, "inert")
-        self._upload: str | None = self._call("create_multipart_upload")["UploadId"]
+        self._upload: str = self._call("create_multipart_upload")["UploadId"]
+
+    @property
+    def ticket(self) -> str:
+        return msgspec.json.encode(_Upload(self._upload, self._sent)).decode()
 
     def expect(self, size: int) -> None:
         self._part_bytes = max(self._part_bytes, -(-size // _MAX_PARTS))
@@ -87,16 +108,15 @@ class S3Sink(Sink):
         self._pool.shutdown()
 
     def publish(self) -> None:
-        parts = {"Parts": self._sent}
-        self._call("complete_multipart_upload", UploadId=self._upload, MultipartUpload=parts)
-        self._upload = None
+        _complete(self._store, self._path, self.name, self.ticket)
+        self.owned = False
 
     def discard(self) -> None:
         self._pool.shutdown(cancel_futures=True)  # a part that lands after the abort would stay
-        upload, self._upload = self._upload, None
-        if upload is not None:
+        if self.owned:
+            self.owned = False
             with suppress(OSError):
-                self._call("abort_multipart_upload", UploadId=upload)
+                self._call("abort_multipart_upload", UploadId=self._upload)
 
     def _send(self) -> None:
         self._wait(_PARTS_IN_FLIGHT - 1)
@@ -125,7 +145,8 @@ class S3Folder(StoreFolder):
     file_kind = S3File
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        config = {"max_pool_connections": S3File.workers, **options.get("config_kwargs", {})}
+        given = {**conf.get("s3", {}), **options}.get("config_kwargs") or {}
+        config = {"max_pool_connections": S3File.workers, **given}
         super().__init__(url, {**options, "config_kwargs": config})
         self._listed: dict[str, Info] = {}
 
@@ -141,10 +162,18 @@ class S3Folder(StoreFolder):
         self._listed = {}
         return S3Sink(self._store, self.inner(path), self.path(path))
 
-    def swap(
-        self, new: Mapping[str, Sink], stale: Callable[[], Iterable[str]], *, durable: bool
-    ) -> None:
+    def remove(self, path: str) -> None:
+        self._listed = {}
+        super().remove(path)
+
+    def is_staged(self, path: str, ticket: str) -> bool:
         try:
-            super().swap(new, stale, durable=durable)
-        finally:
-            self._listed = {}
+            with self._store.use(self.path(path)) as fs:
+                upload = msgspec.json.decode(ticket, type=_Upload)
+                _call(fs, "list_parts", self.inner(path), UploadId=upload.id, MaxParts=1)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def redeem(self, path: str, ticket: str) -> None:
+        _complete(self._store, self.inner(path), self.path(path), ticket)

@@ -14,23 +14,27 @@ HEAD_BYTES = 128 << 10  # holds the header of nearly every shard
 COPY_BYTES = 256 << 10  # stays in the processor's cache on its way from the socket
 _STREAM_REQUEST_BYTES = 2 << 20
 _STREAM_AHEAD_BYTES = 32 << 20
+_SMALL_BYTES = 256 << 10
+_WINDOW_BYTES = 1 << 20
 
 
 class RemoteSource(Source):
     """Subclasses give `name`, `size` and `fetch`."""
 
     gap = 64 << 10
-    run_bytes = 8 << 20
+    run_bytes = 4 << 20
     workers = 32
     head = b""  # the first bytes, once they have been seen
+    _window = 0, b""  # an offset, and bytes that were read ahead from there
+    _small_end = -1  # where the last stream ended, if it was a small one
 
     @abstractmethod
     def fetch(self, offset: int, buffers: list[Buffer], size: int) -> None:
         """Make one attempt at `read_run`, and check that the bytes are of the opened version."""
 
     def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
-        if offset + size <= len(self.head):
-            scatter_bytes(memoryview(self.head)[offset : offset + size], buffers)
+        if (kept := self._kept(offset, size)) is not None:
+            scatter_bytes(kept, buffers)
         else:
             retrying(self.name, partial(self.fetch, offset, buffers, size))
 
@@ -43,6 +47,24 @@ class RemoteSource(Source):
         return known + self._read_once(offset + len(known), end)
 
     def stream(self, offset: int, sizes: Iterable[int]) -> Iterator[memoryview]:
+        sizes = list(sizes)
+        total = sum(sizes)
+        follows, small = offset == self._small_end, total <= _SMALL_BYTES
+        self._small_end = offset + total if small else -1
+        if not small:
+            self._window = 0, b""
+            return self._stream_ahead(offset, sizes)
+        if follows and self._kept(offset, total) is None:  # a run of small tensors: expect more
+            self._window = offset, self._read_once(offset, min(offset + _WINDOW_BYTES, self.size))
+        return super().stream(offset, sizes)
+
+    def _kept(self, offset: int, size: int) -> memoryview | None:
+        for start, data in ((0, self.head), self._window):
+            if start <= offset and offset + size <= start + len(data):
+                return memoryview(data)[offset - start : offset - start + size]
+        return None
+
+    def _stream_ahead(self, offset: int, sizes: list[int]) -> Iterator[memoryview]:
         ahead: deque[tuple[Future[None], list[memoryview], int]] = deque()
         pool = ThreadPoolExecutor(self.workers, "inert")
         try:

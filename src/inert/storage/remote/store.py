@@ -11,13 +11,11 @@ import fsspec
 from inert.errors import MissingExtraError, SafetensorError, UsageError
 from inert.format.tensors import Buffer, flat
 from inert.storage.atomic import temporary_name
-from inert.storage.folder import Folder
 from inert.storage.remote.faults import PassingFault
-from inert.storage.remote.folder import RemoteFolder, not_found
+from inert.storage.remote.folder import not_found
 from inert.storage.remote.redaction import redact, scrub
 from inert.storage.remote.source import RemoteSource, scatter_bytes
-from inert.storage.sink import Sink
-from inert.storage.source import Source
+from inert.storage.remote.swapping import StagedSink
 
 Info = Mapping[str, Any]
 
@@ -93,16 +91,20 @@ class StoreFile(RemoteSource):
             return False
 
 
-class StoreSink(Sink):
+class StoreSink(StagedSink):
     """Streams to a temporary name beside the target, then moves the file into place."""
 
     def __init__(self, store: Store, path: str, name: str) -> None:
         self.name, self._store, self._path = name, store, path
-        self._temporary: str | None = posixpath.join(posixpath.dirname(path), temporary_name())
+        self._temporary = posixpath.join(posixpath.dirname(path), temporary_name())
         with store.use(name) as fs:
             if not fs.async_impl:  # object stores have no folders, and would make a bucket
                 fs.makedirs(posixpath.dirname(path), exist_ok=True)
             self._file = fs.open(self._temporary, "wb")
+
+    @property
+    def ticket(self) -> str:
+        return posixpath.basename(self._temporary)
 
     def write(self, buffers: list[Buffer], size: int) -> None:
         with self._store.use(self.name):
@@ -117,77 +119,15 @@ class StoreSink(Sink):
     def publish(self) -> None:
         with self._store.use(self.name) as fs:
             fs.mv(self._temporary, self._path)
-        self._temporary = None
+        self.owned = False
 
     def discard(self) -> None:
-        temporary, self._temporary = self._temporary, None
-        if temporary is not None:
+        if self.owned:
+            self.owned = False
             with suppress(OSError):
                 self.finish()
             with suppress(OSError), self._store.use(self.name) as fs:
-                fs.rm_file(temporary)
-
-
-class StoreFolder(RemoteFolder):
-    file_kind = StoreFile
-
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        super().__init__(url, options)
-        self._store = Store(url, options)
-
-    @classmethod
-    def locate(cls, url: str, options: Mapping[str, Any]) -> Source | Folder:
-        folder = cls(url, options)
-        store = folder._store
-        info = store.info(store.root, folder.name)
-        if info["type"] == "directory":
-            return folder
-        return cls.file_kind(store, store.root, folder.name, info)
-
-    @staticmethod
-    def split(url: str) -> tuple[str, str]:
-        """Split the link that has the path, in chains like `simplecache::s3://a/b` too."""
-        before, scheme_end, rest = url.partition("://")
-        path, link, after = rest.partition("::")
-        parent, name = posixpath.split(path)
-        return f"{before}{scheme_end}{parent}{link}{after}", name
-
-    def files(self, *, recursive: bool = False) -> list[str]:
-        return sorted(self.describe(recursive))
-
-    def file(self, path: str) -> StoreFile:
-        return self.file_from(path, self._store.info(self.inner(path), self.path(path)))
-
-    def is_current(self, source: Source) -> bool:
-        return isinstance(source, StoreFile) and source.is_current()
-
-    def create(self, path: str, *, durable: bool, like: str | None = None) -> Sink:
-        return StoreSink(self._store, self.inner(path), self.path(path))
-
-    def remove(self, path: str) -> None:
-        with suppress(FileNotFoundError), self._store.use(self.path(path)) as fs:
-            fs.rm_file(self.inner(path))
-
-    def inner(self, path: str) -> str:
-        return posixpath.join(self._store.root, path)
-
-    def file_from(self, path: str, info: Info) -> StoreFile:
-        if info["type"] == "directory":
-            raise not_found(self.path(path))
-        return self.file_kind(self._store, self.inner(path), self.path(path), info)
-
-    def describe(self, recursive: bool) -> dict[str, Info]:
-        """List the files afresh, with what the store says of each."""
-        root, infos = self._store.root, []
-        with suppress(FileNotFoundError), self._store.use(self.name) as fs:
-            fs.invalidate_cache()
-            infos = fs.find(root, detail=True).values() if recursive else fs.ls(root, detail=True)
-        return {
-            info["name"].removeprefix(root).lstrip("/"): info
-            for info in infos
-            if info["type"] != "directory" and info["name"].rstrip("/") != root
-            if not info["name"].endswith("/")  # an object that only marks a folder
-        }
+                fs.rm_file(self._temporary)
 
 
 def _version(info: Info) -> tuple[object, ...]:

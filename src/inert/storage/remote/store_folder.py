@@ -1,0 +1,83 @@
+"""A folder in any store that fsspec knows."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from inert.storage.folder import Folder
+from inert.storage.remote.folder import not_found
+from inert.storage.remote.store import Info, Store, StoreFile, StoreSink
+from inert.storage.remote.swapping import SwappingFolder
+from inert.storage.sink import Sink
+from inert.storage.source import Source
+
+
+class StoreFolder(SwappingFolder):
+    file_kind = StoreFile
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        super().__init__(url, options)
+        self._store = Store(url, options)
+
+    @classmethod
+    def locate(cls, url: str, options: Mapping[str, Any]) -> Source | Folder:
+        folder = cls(url, options)
+        store = folder._store
+        info = store.info(store.root, folder.name)
+        if info["type"] == "directory":
+            return folder
+        return cls.file_kind(store, store.root, folder.name, info)
+
+    @staticmethod
+    def split(url: str) -> tuple[str, str]:
+        """Split the link that has the path, in chains like `simplecache::s3://a/b` too."""
+        before, scheme_end, rest = url.partition("://")
+        path, link, after = rest.partition("::")
+        parent, name = posixpath.split(path)
+        return f"{before}{scheme_end}{parent}{link}{after}", name
+
+    def files(self, *, recursive: bool = False) -> list[str]:
+        return sorted(self.describe(recursive))
+
+    def file(self, path: str) -> StoreFile:
+        return self.file_from(path, self._store.info(self.inner(path), self.path(path)))
+
+    def is_current(self, source: Source) -> bool:
+        return isinstance(source, StoreFile) and source.is_current()
+
+    def create(self, path: str, *, durable: bool, like: str | None = None) -> Sink:
+        return StoreSink(self._store, self.inner(path), self.path(path))
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError), self._store.use(self.path(path)) as fs:
+            fs.rm_file(self.inner(path))
+
+    def is_staged(self, path: str, ticket: str) -> bool:
+        return re.fullmatch(r"\.inert-\w+\.tmp", ticket) is not None and self._exists(ticket)
+
+    def redeem(self, path: str, ticket: str) -> None:
+        with self._store.use(self.path(path)) as fs:
+            fs.mv(self.inner(ticket), self.inner(path))
+
+    def inner(self, path: str) -> str:
+        return posixpath.join(self._store.root, path)
+
+    def file_from(self, path: str, info: Info) -> StoreFile:
+        if info["type"] == "directory":
+            raise not_found(self.path(path))
+        return self.file_kind(self._store, self.inner(path), self.path(path), info)
+
+    def describe(self, recursive: bool) -> dict[str, Info]:
+        """List the files afresh, with what the store says of each."""
+        root, infos = self._store.root, []
+        with suppress(FileNotFoundError), self._store.use(self.name) as fs:
+            fs.invalidate_cache()
+            infos = fs.find(root, detail=True).values() if recursive else fs.ls(root, detail=True)
+        return {
+            info["name"].removeprefix(root).lstrip("/"): info
+            for info in infos
+            if info["type"] != "directory" and info["name"].rstrip("/") != root
+            if not info["name"].endswith("/")  # an object that only marks a folder
+        }
