@@ -57,17 +57,17 @@ def plan_mapped(file: TensorFile, *, insist: bool) -> tuple[list[Array], list[Ta
     if mapping is None:
         return plan_owned(file, entries)
     arrays: list[Array] = []
-    unviewed = []
+    unviewed, view = [], np.ndarray
     for entry in entries:
         begin, end = entry.data_offsets
-        carrier = CARRIERS[entry.dtype]
-        if (start + begin) % carrier.itemsize or begin == end:
+        carrier, offset = CARRIERS[entry.dtype], start + begin
+        if offset % carrier.itemsize or begin == end:
             unviewed.append(len(arrays))
             arrays.append(_NOTHING)
         else:
             shape = entry.shape if entry.dtype != "F4" else shape_of(entry)
-            arrays.append(np.ndarray(shape, carrier, mapping, start + begin))
-    copies, tasks = plan_owned(file, [entries[position] for position in unviewed])
+            arrays.append(view(shape, carrier, mapping, offset))
+    copies, tasks = plan_owned(file, [entries[at] for at in unviewed]) if unviewed else ([], [])
     for position, copy in zip(unviewed, copies, strict=True):
         arrays[position] = copy
     if len(unviewed) < len(entries) and file.source.size >= _WORTH_A_PREFETCH:

@@ -13,6 +13,8 @@ from inert.frameworks.base import Array, Framework
 from inert.storage import parallel
 from inert.storage.parallel import Task
 
+_ALL = slice(None)
+
 
 class Reader:
     def __init__(self, framework: Framework, *, mapped: bool, insist: bool, peek: bool) -> None:
@@ -80,17 +82,15 @@ class Reader:
             loaded.append(arrays)
             tasks += reads
         parallel.run(tasks, max((file.source.workers for file in files), default=1))
-        if self.framework.wants_values:
+        if self.framework.wants_values and any(file.digests is not None for file in files):
             _check_digests(files, loaded, casts)
-        tensors, wrap = {}, self.framework.wrap
+        tensors: dict[str, Any] = {}
         for file, arrays in zip(files, loaded, strict=True):
-            arrays.reverse()  # popping frees each carrier as soon as a device has its copy
-            for name, entry in file.entries.items():
-                try:
-                    dtype = casts.get(name, entry.dtype) if casts else entry.dtype
-                    tensors[name] = wrap(arrays.pop(), dtype)
-                except TensorError as error:
-                    self._refuse(file, [name], error)
+            try:
+                wrapped = self.framework.wrap_all(arrays, _dtypes(file, casts))
+                tensors.update(zip(file.entries, wrapped, strict=True))
+            except TensorError as error:
+                self._refuse(file, [name for name in file.entries if name not in tensors], error)
         return tensors
 
     def _staged(
@@ -117,8 +117,7 @@ class Reader:
             return carriers.plan_mapped(file, insist=self._insist)
         if not casts:
             return carriers.plan_owned(file, entries)
-        dtypes = [casts.get(name, entry.dtype) for name, entry in file.entries.items()]
-        arrays = carriers.allocate(entries, dtypes)
+        arrays = carriers.allocate(entries, _dtypes(file, casts))
         pieces, tasks = [], list[Task]()
         for (name, entry), array in zip(file.entries.items(), arrays, strict=True):
             if name in casts:
@@ -146,6 +145,12 @@ class Reader:
         raise error
 
 
+def _dtypes(file: TensorFile, casts: dict[str, str]) -> list[str]:
+    if casts:
+        return [casts.get(name, entry.dtype) for name, entry in file.entries.items()]
+    return [entry.dtype for entry in file.entries.values()]
+
+
 def _check_digests(
     files: Sequence[TensorFile], loaded: list[list[Array]], streamed: dict[str, str]
 ) -> None:
@@ -158,6 +163,3 @@ def _check_digests(
             if name not in streamed
         ]
     )
-
-
-_ALL = slice(None)

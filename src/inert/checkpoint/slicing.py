@@ -49,6 +49,8 @@ def read_part(
     entry = file.entries[name]
     shape, carrier = carriers.shape_of(entry), CARRIERS[entry.dtype]
     offset = file.start + entry.data_offsets[0]
+    if not entry.nbytes:
+        carriers.require_shape(file, name)
     try:
         picks, rest = select(shape, framework.index(index))
         sizes = tuple(map(len, picks))

@@ -28,7 +28,7 @@ _IMPOSTORS = (
         "this is a NumPy .npz archive; convert it with `inert convert`",
     ),
     (rb"PK\x03\x04", f"this is a zip archive, as PyTorch's pickle checkpoints are, and {_CONVERT}"),
-    (rb"\x80[\x02-\x05][^\0]|\([dl]p\d|c\w+\n\w+\n|\}q.\(", f"this is a pickle, and {_CONVERT}"),
+    (rb"\x80[\x02-\x05][^\0]|\([dl]p\d|c\w+\n\w+\n|\}q.[(UX]", f"this is a pickle, and {_CONVERT}"),
     (rb".{257}ustar", f"this is a tar archive, as old pickle checkpoints are, and {_CONVERT}"),
     (rb"\x93NUMPY", "this is a NumPy .npy file; convert it with `inert convert`"),
     (rb"GGUF", "this is a GGUF file, not safetensors; read it with llama.cpp's tools"),

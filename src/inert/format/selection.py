@@ -94,7 +94,8 @@ def _pick(item: Any, shape: Shape, axis: int) -> tuple[Pick, Any]:
     if isinstance(item, slice):
         pick = range(*item.indices(size))
         return (pick, slice(None)) if pick.step > 0 else (pick[::-1], slice(None, None, -1))
-    for extreme in (item,) if isinstance(item, int) else (item.min(), item.max()) * bool(item.size):
+    extremes = [item] if isinstance(item, int) else [item.min(), item.max()] if item.size else []
+    for extreme in extremes:
         if not -size <= extreme < size:
             raise IndexError(
                 f"index {extreme} is out of bounds for dimension {axis} of size {size}"

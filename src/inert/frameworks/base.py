@@ -1,7 +1,7 @@
 """What an adapter does. Values cross in carriers: see `inert.format.dtypes.DType`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from math import prod
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -58,6 +58,11 @@ class Framework(ABC):
     @abstractmethod
     def wrap(self, array: Array, dtype: str) -> Any:
         """Make a tensor of an aligned, row-major carrier that nobody else holds."""
+
+    def wrap_all(self, arrays: list[Array], dtypes: list[str]) -> Iterable[Any]:
+        """Wrap carriers in order, taking each from the list so that it is freed once copied."""
+        arrays.reverse()
+        return (self.wrap(arrays.pop(), dtype) for dtype in dtypes)
 
     @classmethod
     @abstractmethod

@@ -1,6 +1,6 @@
 """NumPy, with bfloat16 and the 8-bit floats from ml_dtypes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -33,6 +33,9 @@ class Adapter(Framework):
 
     def wrap(self, array: Array, dtype: str) -> Array:
         return array if dtype in _NATIVE else array.view(numpy_dtype(dtype))
+
+    def wrap_all(self, arrays: list[Array], dtypes: list[str]) -> Iterable[Array]:
+        return arrays if _NATIVE.issuperset(dtypes) else super().wrap_all(arrays, dtypes)
 
     @classmethod
     def export(cls, tensor: Any) -> LazyTensor:

@@ -1,7 +1,8 @@
 """PyTorch, on any device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -62,12 +63,20 @@ class Adapter(Framework):
             return torch.empty(tensor.shape, dtype=tensor.dtype, device=self.device)
         return tensor.to(self.device)
 
+    def wrap_all(self, arrays: list[Array], dtypes: list[str]) -> Iterable[Any]:
+        if self.device is not None or len(set(dtypes)) != 1:
+            return super().wrap_all(arrays, dtypes)
+        tensors, viewed = map(_from_numpy, arrays), _VIEWED.get(dtypes[0])  # with no Python loop
+        return tensors if viewed is None else map(torch.Tensor.view, tensors, repeat(viewed))
+
     @classmethod
     def export(cls, tensor: Any) -> LazyTensor:
         dtype = _checked(tensor)
-        shape, size = header_shape(dtype, tuple(tensor.shape)), tensor.nbytes
-        if _is_plain_memory(tensor):
-            return LazyTensor(dtype, shape, size, _bytes_of(tensor), tensor)
+        shape, size = tuple(tensor.shape), tensor.nbytes
+        if dtype == "F4":
+            shape = header_shape(dtype, shape)
+        if size and _is_plain_memory(tensor):
+            return LazyTensor(dtype, shape, size, borrow(tensor.data_ptr(), size), tensor)
         tensor = tensor.detach()
         return LazyTensor(dtype, shape, size, _staged(tensor) or partial(_copies, tensor))
 

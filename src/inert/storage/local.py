@@ -101,8 +101,10 @@ class LocalFile(Source):
     def prefetch(self, view: memoryview, offset: int, size: int) -> None:
         descriptor, end, pages = self._open(), offset + size, view.obj
         assert isinstance(pages, mmap.mmap)
-        parts = [(at, min(_PREFETCH_BYTES, end - at)) for at in range(offset, end, _PREFETCH_BYTES)]
-        cold = [(at, n) for at, n in parts if not system.is_cached(descriptor.fd, at + n // 2)]
+        step = max(_PREFETCH_BYTES, size // 4)  # a few probes tell a cached file
+        if all(system.is_cached(descriptor.fd, at) for at in range(end - 1, offset, -step)):
+            return
+        cold = [(at, min(_PREFETCH_BYTES, end - at)) for at in range(offset, end, _PREFETCH_BYTES)]
         if len(cold) > 4:
             del cold[system.spare_memory() // _PREFETCH_BYTES :]
         parallel.run([partial(system.populate, pages, *part) for part in cold], _DISK_WORKERS)

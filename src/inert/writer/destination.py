@@ -47,6 +47,7 @@ class Destination:
         self._options = storage_options
         self.limit = None if max_shard_size is None else parse_size(max_shard_size)
         self.folder: Folder | None = None
+        self._old: dict[str, None] | None = None  # the files whose access the new ones take
         path = path_of(dest)
         self.is_local = path is not None and not is_url(path)
         if path is not None and (path.endswith(("/", os.sep)) or os.path.isdir(path)):
@@ -94,8 +95,9 @@ class Destination:
         """Start the file, or one of the folder's files."""
         if self.folder is None:
             return sink_at(self._dest, self._options, durable=self._durable)
-        old = self.stale() if self.is_local else []
-        like = name if name in old else next(reversed(old), None)
+        if self._old is None:
+            self._old = dict.fromkeys(self.stale() if self.is_local else ())
+        like = name if name in self._old else next(reversed(self._old), None)
         return self.folder.create(name, durable=self._durable, like=like)
 
     def finish(self, sink: Sink, tensors: Mapping[str, LazyTensor], number: int) -> Shard:

@@ -7,7 +7,7 @@ from typing import IO
 
 from inert.format.tensors import Buffer, LazyTensor, flat
 
-_MEMORY_BYTES = 32 << 20
+_MEMORY_BYTES = 16 << 20
 _CHUNK_BYTES = 4 << 20
 
 

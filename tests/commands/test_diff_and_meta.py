@@ -1,0 +1,96 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from support import W, assert_same, build, entry, run_inert
+
+import inert
+
+
+def changed(a, b):
+    report = inert.diff(inert.numpy.save({"x": a}), inert.numpy.save({"x": b}))
+    (change,) = report.changed + report.retyped
+    return change.max_error, change.relative_error
+
+
+def test_every_kind_of_difference(tmp_path):
+    a = dict.fromkeys(["same", "gone", "shape", "dtype", "value"], W)
+    b = {"same": W, "new": W, "shape": W[None], "dtype": W.astype("f2"), "value": W * 1.5}
+    inert.save(a, tmp_path / "a", {"step": "1", "old": "x"}, max_shard_size=8)
+    inert.save(b, tmp_path / "b", {"step": "2"})
+    done = run_inert("diff", tmp_path / "a", tmp_path / "b")
+    assert done.returncode == 1
+    assert [" ".join(line.split()) for line in done.stdout.splitlines()[:-1]] == [
+        "added new",
+        "removed gone",
+        "reshaped shape [2] -> [1, 2]",
+        "retyped dtype F32 -> F16, same values",
+        "changed value max error 1, relative 0.5",
+        "metadata old 'x' -> unset",
+        "metadata step '1' -> '2'",
+    ]
+    report = json.loads(run_inert("diff", tmp_path / "a", tmp_path / "b", "--json").stdout)
+    assert (report["equal"], report["unchanged"], report["changed"][0]["max_error"]) == (
+        False,
+        1,
+        1,
+    )
+
+
+def test_layout_and_checksums_are_no_difference(tmp_path):
+    tensors = {"nan": np.array([np.nan]), "w": W}
+    inert.save(tensors, tmp_path / "a", max_shard_size=8, checksums=True)
+    inert.save(tensors, tmp_path / "b")
+    assert run_inert("diff", tmp_path / "a", tmp_path / "b").returncode == 0
+    assert run_inert("diff", tmp_path / "a", tmp_path / "c").returncode == 2
+
+
+def test_errors_agree_with_the_whole_arrays():
+    a = torch.randn(1500, 1000, generator=torch.Generator().manual_seed(0))
+    error = a.bfloat16().double() - a.double()
+    expected = error.abs().max().item(), (error.norm() / a.double().norm()).item()
+    assert changed(a, a.bfloat16()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "largest"),
+    [
+        ([2**62], [2**62 + 1], 1),
+        ([-(2**63)], [2**63 - 1], 2.0**64),
+        ([np.nan, np.inf, 1], [np.nan, np.inf, 3], 2),
+        ([1.0], [np.nan], math.inf),
+        ([0.0], [-0.0], 0),
+        ([True], [False], 1),
+    ],
+)
+def test_awkward_values(a, b, largest):
+    assert changed(np.array(a), np.array(b))[0] == largest
+
+
+def test_meta_edits_leave_the_data_as_it_is(path):
+    data = b"\7" + W.tobytes()
+    header = {"__metadata__": {"a": "1"}, "u": entry("U8", [1], [0, 1]), "w": entry(offsets=[1, 9])}
+    path.write_bytes(build(header, data))
+    assert run_inert("meta", path).stdout == "a=1\n"
+    assert run_inert("meta", path, "--set", "b=x=é", "--unset", "a").returncode == 0
+    assert json.loads(run_inert("meta", path, "--json").stdout) == {"b": "x=é"}
+    assert path.read_bytes().endswith(data)
+
+
+def test_meta_edits_every_shard_and_keeps_checksums(tmp_path):
+    inert.save({"a": W, "b": W}, tmp_path, max_shard_size=8, checksums=True)
+    assert run_inert("meta", tmp_path, "--set", "k=v").stdout == "k=v\n"
+    assert all(file.metadata["k"] == "v" and file.digests for file in inert.open(tmp_path).files())
+    assert_same(inert.load(tmp_path), {"a": W, "b": W})
+
+
+@pytest.mark.parametrize(
+    "edit", [["--set", "novalue"], ["--unset", "typo"], ["--set", "inert.checksums.v1={}"]]
+)
+def test_a_wrong_edit_changes_nothing(path, edit):
+    inert.save({"w": W}, path)
+    before = path.read_bytes()
+    assert run_inert("meta", path, *edit).returncode == 2
+    assert path.read_bytes() == before

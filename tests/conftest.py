@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from inert.storage import system
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+@pytest.fixture(params=["native", "macos", "windows"])
+def platform(request, monkeypatch):
+    """Run a test as it is here, then with the calls that other systems lack taken away."""
+    missing = []
+    if request.param != "native":
+        monkeypatch.setattr(system, "LINUX", False)
+        missing += ["RWF_NOWAIT", "posix_fadvise"]
+    if request.param == "windows":
+        monkeypatch.setattr(system, "POSIX", False)
+        missing += ["pread", "preadv", "writev", "fchown", "fchmod"]
+    for name in missing:
+        monkeypatch.delattr(os, name, raising=False)
+    return request.param
