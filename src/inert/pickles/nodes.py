@@ -6,7 +6,16 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from inert.pickles.data import Global, Persistent, Record, entries, fields, maker_of, padded
+from inert.pickles.data import (
+    Global,
+    Persistent,
+    Record,
+    as_bytes,
+    entries,
+    fields,
+    maker_of,
+    padded,
+)
 from inert.pickles.rebuilding import Rebuilder
 from inert.pickles.views import Joined, Tensor, Unstorable, View, checked_shape, malformed
 
@@ -26,6 +35,7 @@ _FIRST_ARGUMENT = (  # calls that stand for their first argument
 )
 _MODULE_STATE = ("_parameters", "_buffers", "_modules")
 _QUANTIZED_MODULES = ("torch.ao.nn.", "torch.nn.quantized.", "torch.nn.intrinsic.quantized.")
+_MAX_SPELLED = 256  # spelling copies a key, and one key may be used any number of times
 _PADDLE_PIECES = "UnpackBigParamInfor@@"
 _PADDLE_NAMES = "StructuredToParameterName@@"
 
@@ -35,6 +45,7 @@ class Node(Struct, gc=False):
     children: list[Edge]
     attributes: list[Edge]  # what `state_dict()` would not give
     tensor: Tensor | None = None
+    work: int = 0  # values that were read to open it, besides those above
 
 
 def look_inside(value: Any, rebuilder: Rebuilder) -> Node:
@@ -45,8 +56,10 @@ def look_inside(value: Any, rebuilder: Rebuilder) -> Node:
     if isinstance(value, View | Joined | Unstorable):
         return Node("object", [], [], value)
     if found := rebuilder.rebuild(value):
-        attributes = [] if found.attributes is None else [(None, _unslotted(found.attributes))]
-        return Node("object", list(found.parts), attributes, found.tensor)
+        node = Node("object", list(found.parts), [], found.tensor)
+        if found.attributes is not None:
+            node.attributes.append((None, _unslotted(found.attributes)))
+        return node
     if type(value) is Persistent:
         return Node("object", [], [])
     return _module(value, rebuilder) or _record(value, rebuilder)
@@ -57,7 +70,7 @@ def _record(record: Record, rebuilder: Rebuilder) -> Node:
     children = _numbered(record.items or ())
     hidden: list[Edge] = [("maker", record.maker)] if type(record.maker) is Record else []
     for position, (key, value) in enumerate(entries(record)):
-        text = key if type(key) is str and key.isascii() else _text(key, position)
+        text = _text(key, position)
         (hidden if text == _PADDLE_NAMES else children).append((text, value))
         if type(key) in HOLDERS:
             hidden.append((f"{text}.key", key))
@@ -82,6 +95,7 @@ def _module(record: Record, rebuilder: Rebuilder) -> Node | None:
     maker = maker_of(record)
     is_graph = maker == "torch.fx.graph_module.reduce_graph_module"
     state = fields(padded(record.args, 1)[0] if is_graph else _unslotted(record.state))
+    transient: list[Any] = []
     children: list[Edge] = []
     attributes: list[Edge] = []
     declared = rebuilder.context.declared
@@ -91,9 +105,10 @@ def _module(record: Record, rebuilder: Rebuilder) -> Node | None:
             (children if key in names or is_module else attributes).append((_text(key), value))
     elif all(type(state.get(key)) is Record for key in _MODULE_STATE):
         transient = _members(state.get("_non_persistent_buffers_set"))
+        unsaved = {name for name in transient if type(name) is str}
         for group in _MODULE_STATE:
             for key, value in fields(state[group]).items():
-                is_state = group != "_buffers" or key not in transient
+                is_state = group != "_buffers" or key not in unsaved
                 (children if is_state else attributes).append((_text(key), value))
         attributes += [(_text(k), v) for k, v in state.items() if k not in _MODULE_STATE]
     else:
@@ -101,7 +116,7 @@ def _module(record: Record, rebuilder: Rebuilder) -> Node | None:
     if maker.startswith(_QUANTIZED_MODULES):  # these keep their weights in plain attributes
         children += [edge for edge in attributes if maker_of(edge[1]) == "torch.ScriptObject"]
     attributes += [(None, part) for part in (record.args, record.items, record.pairs) if part]
-    return Node("module", [edge for edge in children if edge[1] is not None], attributes)
+    return Node("module", children, attributes, None, len(transient))
 
 
 def _rejoined(children: list[Edge], values: dict[str, Any], rebuilder: Rebuilder) -> list[Edge]:
@@ -133,20 +148,23 @@ def _unslotted(state: Any) -> Any:
     return Record(pairs=[value for part in state if part for value in part.pairs or ()])
 
 
-def _members(names: Any) -> set[str]:
+def _members(names: Any) -> list[Any]:
     if maker_of(names) == "builtins.set":
         (names,) = padded(names.args, 1)
-    return {name for name in names if type(name) is str} if type(names) is list else set()
+    return names if type(names) is list else []
 
 
 def _text(key: Any, position: int = 0) -> str:
     """Spell a key for a tensor's name. One that has no spelling goes by its position."""
-    if type(key) is tuple and len(key) <= 8 and all(type(part) is not tuple for part in key):
-        return ".".join(_text(part, position) for part in key)
-    if type(key) is bytes:
-        return key.decode(errors="backslashreplace")
-    if type(key) is str:
-        return key.encode(errors="backslashreplace").decode()  # a lone surrogate is not UTF-8
-    if key is None or type(key) in (bool, float) or (type(key) is int and key.bit_length() < 128):
+    kind = type(key)
+    if kind is str and (key.isascii() or key.isprintable()):
         return str(key)
+    if kind is str and len(key) <= _MAX_SPELLED:
+        return str(key).encode(errors="backslashreplace").decode()  # a surrogate is not UTF-8
+    if kind in (bytes, Record) and type(raw := as_bytes(key)) is bytes and len(raw) <= _MAX_SPELLED:
+        return raw.decode(errors="backslashreplace")
+    if key is None or kind in (bool, float) or (kind is int and key.bit_length() < 128):
+        return str(key)
+    if kind is tuple and len(key) <= 8 and all(type(part) is not tuple for part in key):
+        return ".".join(_text(part, position)[:_MAX_SPELLED] for part in key)
     return f"#{position}"

@@ -53,7 +53,9 @@ class Rebuilder:
         """Describe a value if it is a tensor, an array or a storage."""
         if type(value) is Persistent:
             found = self.context.referenced(value.id)
-            return found and Rebuilt(whole(found) if isinstance(found, Storage) else found)
+            if found is None:
+                return None
+            return Rebuilt(whole(found) if isinstance(found, Storage) else found)
         if (builder := BUILDERS.get(maker_of(value))) is None:
             return None
         if value.pairs or value.items:  # real loading would write into the tensor
@@ -256,7 +258,7 @@ def _jax_array(r: Rebuilder, record: Record) -> Rebuilt | None:
 
 def _paddle_tensor(r: Rebuilder, record: Record) -> Rebuilt | None:
     """Paddle pickles a tensor inside another object as `tuple((name, array))`."""
-    name, data, more = padded(*padded(record.args, 1), 3)
+    name, data, more = padded(padded(record.args, 1)[0], 3)
     return r.rebuild(data) if type(name) is str and more is None else None
 
 

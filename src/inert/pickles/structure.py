@@ -76,7 +76,7 @@ class _Walk:
             if node.tensor is not None:
                 found.append(key)
             if edges := node.children + node.attributes:
-                self._spend(len(edges))
+                self._spend(len(edges) + node.work)
                 for _, child in edges:
                     if type(child) in HOLDERS:
                         parents[id(child)].append(key)
@@ -90,7 +90,6 @@ class _Walk:
 
     def _visit(self, value: Any, path: Path, length: int, module: int | None, objects: int) -> None:
         key = id(value)
-        self._spend(1)
         if key not in self._live:
             self._unfolded(value, len(self._open))
             self._add(Leaf(path, None, module, False), length)
@@ -109,12 +108,13 @@ class _Walk:
             self._seen.add(key)
             self._defer(node.attributes, path, length, module)
         self._open[key] = objects
+        self._spend(len(node.children))
         objects += node.kind != "plain"
         for name, child in node.children:
-            if name is not None:
-                self._visit(child, (*path, name), length + len(name) + 1, module, objects)
-            elif id(child) in self._live:
-                self._visit(child, path, length, module, objects)
+            # A layer with no weights, or an empty `bias`, is nothing to report.
+            if id(child) in self._live or (name is not None and node.kind != "module"):
+                below = path if name is None else (*path, name)
+                self._visit(child, below, length + len(name or "") + 1, module, objects)
         del self._open[key]
 
     def _attributes(self) -> None:

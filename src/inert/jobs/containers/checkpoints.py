@@ -54,7 +54,9 @@ class Listing:
                     "leave them out with --exclude, or change --key or --strip-prefix"
                 )
         tensors = {
-            name: n.tensor if type(n.tensor) is LazyTensor else lazy_tensor(name, n.tensor, n.file)
+            name: n.tensor
+            if isinstance(n.tensor, LazyTensor)
+            else lazy_tensor(name, n.tensor, n.file)
             for name, n in by_name.items()
         }
         size, stored = sum(t.nbytes for t in tensors.values()), sum(s.size for s in self.sources)

@@ -181,7 +181,7 @@ class Member(Source):
         path = self.path.encode("utf-8" if entry.flag_bits & _UTF8 else "cp437")
         header = self._archive.source.read(entry.header_offset, _LOCAL_HEADER.size + len(path))
         magic, flags, method, *claims, length, extra = _LOCAL_HEADER.unpack_from(header)
-        start = entry.header_offset + len(header) + extra
+        start: int = entry.header_offset + len(header) + extra
         listed = (entry.CRC, entry.compress_size, self.size)
         if (
             (magic, method, length) != (b"PK\x03\x04", entry.compress_type, len(path))

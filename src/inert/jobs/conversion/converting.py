@@ -53,7 +53,9 @@ def convert(
     The options are those of `inert convert`. The report says what was written and what was left
     out. On any error, `dest` is as it was.
     """
-    reshaping = Reshaping(*map(_list, (include, exclude, strip_prefix)), dtype, _list(keep_dtype))
+    reshaping = Reshaping(
+        _list(include), _list(exclude), _list(strip_prefix), dtype, _list(keep_dtype)
+    )
     place = place_of(source, storage_options)
     if isinstance(place, Folder) and (path := path_of(dest)) is not None:
         is_file = path.lower().endswith(".safetensors")

@@ -31,13 +31,13 @@ class Part(NamedTuple):
     variant: str = ""
 
     @property
-    def index(self) -> str:
+    def index_path(self) -> str:
         return f"{self.stem}.safetensors.index{self.variant}.json"
 
     def owns(self, path: str) -> bool:
         """Tell whether a loader could take the file for part of this checkpoint."""
         shard = rf"{re.escape(self.stem + self.variant)}(-\d{{5,}}-of-\d{{5,}})?\.safetensors"
-        return path == self.index or re.fullmatch(shard, path) is not None
+        return path == self.index_path or re.fullmatch(shard, path) is not None
 
 
 class Output:
@@ -95,7 +95,7 @@ class Output:
         if len(shards) > 1:
             homes = {t: name.rpartition("/")[2] for name, group in shards.items() for t in group}
             size = sum(tensor.nbytes for tensor in part.tensors.values())
-            files[part.index] = BufferSource(encode_index(homes, size))
+            files[part.index_path] = BufferSource(encode_index(homes, size))
         return files
 
     def _exists(self, path: str, options: Options) -> bool:
