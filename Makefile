@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test bench
+.PHONY: demo test bench gpu
 
 demo: $(VENV)/.base
 	PATH="$(abspath $(BIN)):$$PATH" python examples/demo.py
@@ -18,6 +18,14 @@ test: $(VENV)/.test
 # `make bench ONLY="local shards"` runs some of the modules in benchmarks/.
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# The GPU tests and benchmark. Both skip, and say why, where there is no CUDA GPU.
+gpu: $(VENV)/.bench $(VENV)/safetensors-next
+	$(BIN)/pytest tests/gpu
+	$(BIN)/python -m benchmarks.gpu
+
+$(VENV)/safetensors-next: | $(VENV)/.base
+	$(PIP) --no-deps --target $@ safetensors==0.9.0rc1
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
