@@ -45,7 +45,7 @@ class safe_open:
             framework,
             device,
             None if backend == "mmap" else backend,  # here "mmap" means "choose for me"
-            owned=canonical(framework) != "torch",
+            owned=canonical(framework) not in ("torch", "mlx"),  # MLX makes its own copy
         )
 
     def __enter__(self) -> Self:

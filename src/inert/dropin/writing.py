@@ -9,7 +9,6 @@ from inert.errors import SafetensorError, TensorError, also, quote
 from inert.format.dtypes import BY_NAME, header_shape
 from inert.format.tensors import RawTensor
 from inert.storage.atomic import local_sink
-from inert.storage.memory import borrow
 from inert.writer.encoding import EncodedFile
 from inert.writer.inputs import clean_metadata, lazy_tensors
 
@@ -71,6 +70,8 @@ def save_path(
 
 
 def _raw_tensors(specs: Mapping[str, TensorSpec]) -> dict[str, RawTensor]:
+    from inert.storage.memory import borrow  # imports numpy, which `install()` should not
+
     tensors = {}
     for name, spec in specs.items():
         if not isinstance(spec, TensorSpec):
