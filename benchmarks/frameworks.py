@@ -36,7 +36,13 @@ def rows(module, path):
     label, package, copier = FRAMEWORKS[module]
     framework, arrays, out = import_module(package), inert.load(path), path.with_suffix(".out")
     libraries = {name: import_module(f"{name}.{module}") for name in ("inert", "safetensors")}
-    ready = import_module("jax").block_until_ready if module == "flax" else lambda tensors: tensors
+    view = np.from_dlpack if module == "paddle" else np.asarray
+
+    def touch(tensors):
+        """Use a value of every page, which also waits for JAX's copies in the background."""
+        for tensor in tensors.values():
+            view(tensor).reshape(-1)[::1024].max()
+        return tensors
 
     def prepare():
         out.unlink(missing_ok=True)
@@ -45,14 +51,16 @@ def rows(module, path):
         warm_memory(2 << 30)
 
     def load(library):
-        return ready(library.load_file(path))
+        return touch(library.load_file(path))
 
     def copy():
-        return ready([getattr(framework, copier)(array) for array in arrays.values()])
+        return touch({name: getattr(framework, copier)(a) for name, a in arrays.items()})
 
     loads = {name: timed(partial(load, library), prepare) for name, library in libraries.items()}
     loads["its own copy from memory"] = timed(copy, prepare)
-    yield race(f"{label} `load_file`, 0.5 GB", loads, 2)
+    mapped = "; the reference maps, and inert reads" if module == "paddle" else ""
+    note = f"target: 2x, or the framework's own copy{mapped}"
+    yield race(f"{label} `load_file`, 0.5 GB", loads, note=note)
     tensors = load(libraries["inert"])
     assert all(np.array_equal(tensors[name], array) for name, array in arrays.items())
 
@@ -65,7 +73,7 @@ def rows(module, path):
 
     saves = {name: timed(partial(save, library), prepare) for name, library in libraries.items()}
     saves["plain `write`"] = timed(write, prepare)
-    yield race(f"{label} `save_file`, 0.5 GB", saves, 2)
+    yield race(f"{label} `save_file`, 0.5 GB", saves, note="target: 2x, or a plain write")
     out.unlink()
 
 

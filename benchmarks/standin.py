@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from statistics import median
 
-from benchmarks.harness import Row, evict, forked, hub_model, race
+from benchmarks.harness import Row, evict, forked, hub_model
 
 MODELS = {
     "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "GPT-2 (misaligned, so inert copies it)": "openai-community/gpt2",
 }
+STATES = ("cold", "cached")
 LAUNCHERS = {"inert": [sys.executable, "-m", "inert", "run"], "safetensors": [sys.executable]}
 
 
@@ -27,19 +29,18 @@ def run(scratch: Path) -> Iterator[Row]:
             worker.stdout.readline()  # neither is timed while the other still imports
         for label, repo in MODELS.items():
             folder = hub_model(repo)
-            for state in ("cold", "cached"):
-                timers = {name: partial(ask, w, folder, state) for name, w in workers.items()}
-                target = 1 if label == "SmolLM2" else None
-                yield race(f"`from_pretrained` to first logits, {label}, {state}", timers, target)
+            rounds = [{name: ask(w, folder) for name, w in workers.items()} for _ in range(5)]
+            for state in STATES:
+                seconds = {name: median(r[name][state] for r in rounds) for name in workers}
+                job = f"`from_pretrained` to first logits, {label}, {state}"
+                yield Row(job, seconds, 1 if label == "SmolLM2" else None)
 
 
-def ask(worker, folder, state):
-    """Have a worker time one load. Each library finds the cache as its own cold load left it."""
+def ask(worker, folder):
+    """Time a cold load, and then one that finds the cache as that library left it."""
     evict(folder / "model.safetensors")
-    for _ in range(1 if state == "cold" else 2):
-        print(folder, file=worker.stdin, flush=True)
-        seconds = float(worker.stdout.readline())
-    return seconds
+    print(folder, folder, sep="\n", file=worker.stdin, flush=True)
+    return {state: float(worker.stdout.readline()) for state in STATES}
 
 
 def serve(library):
