@@ -57,7 +57,7 @@ def test_the_file_is_plain_safetensors_and_follows_the_spec(write, tmp_path):
 
 
 def test_verify_names_the_damaged_tensor(write, tmp_path, run):
-    tensors, rng = weights(rows=600), random.Random(0)
+    tensors, rng = weights(rows=2100) | {"small": np.full(9, 7.0)}, random.Random(0)
     write(tensors, path := tmp_path / "m.safetensors", checksums=True)
     data = path.read_bytes()
     for name, tensor in tensors.items():

@@ -67,7 +67,7 @@ def test_we_verify_theirs(model, keys, tmp_path, inside, git):
     signature.replace(model / "model.sig")
     assert found(model, key=keys[1]) == set()
     flip(model / SHARD)
-    assert found(model, key=keys[1]) == {("signature", "model.sig")}
+    assert found(model, key=keys[1]) == {("signature", "model.sig"), ("changed", SHARD)}
 
 
 @pytest.mark.parametrize("algorithm", ["sha256", "blake2", "blake3"])
@@ -77,6 +77,8 @@ def test_their_other_ways_to_hash(model, keys, method, algorithm):
     config = model_signing.signing.Config().use_elliptic_key_signer(private_key=keys[0])
     config.set_hashing_config(hashing).sign(model, model / "model.sig")
     assert found(model, key=keys[1]) == set()
+    flip(model / SHARD)
+    assert ("changed", SHARD) in found(model, key=keys[1])
 
 
 def test_weights_that_a_signature_leaves_out_do_not_pass(model, keys):
@@ -85,8 +87,10 @@ def test_weights_that_a_signature_leaves_out_do_not_pass(model, keys):
     assert found(model, key=keys[1]) == {("unchecked", SHARD)}
 
 
-@pytest.mark.parametrize("name", [SHARD, "config.json", "new.py"])
-def test_a_changed_missing_or_added_file_is_named(signed, keys, run, name):
+@pytest.mark.parametrize(
+    ("kind", "name"), [("changed", SHARD), ("missing", "config.json"), ("unlisted", "new.py")]
+)
+def test_a_changed_missing_or_added_file_is_named(signed, keys, run, kind, name):
     assert run("verify", signed, "--key", keys[1])[0] == 0
     if name == SHARD:
         flip(signed / name)
@@ -96,7 +100,7 @@ def test_a_changed_missing_or_added_file_is_named(signed, keys, run, name):
         (signed / name).touch()
     status, output, _ = run("verify", signed, "--key", keys[1])
     assert status == 1
-    assert name in output
+    assert f"{kind}: {name}: " in output
 
 
 def test_another_key_or_no_signature_exits_1(signed, keys, tmp_path, run):
@@ -136,7 +140,7 @@ def test_one_file(model, keys, run):
     assert theirs("verify", "key", model / SHARD, *options) == 0
     assert found(model / SHARD, key=keys[1]) == set()
     flip(model / SHARD)
-    assert found(model / SHARD, key=keys[1]) == {("signature", f"{SHARD}.sig")}
+    assert found(model / SHARD, key=keys[1]) == {("signature", f"{SHARD}.sig"), ("changed", SHARD)}
 
 
 def test_the_hub_s_cache_links_work_and_others_do_not(signed, keys, tmp_path):

@@ -113,9 +113,9 @@ def test_what_is_not_a_file_is_reported_and_not_read(listed):
     assert found(listed) == {("missing", "dangling"), *invalid}
 
 
-def test_windows_separators_in_the_list(listed):
+def test_a_list_with_windows_separators_and_stray_spaces(listed):
     text = (listed / "SHA256SUMS").read_bytes()
-    (listed / "SHA256SUMS").write_bytes(text.replace(b"/", b"\\").replace(b"\n", b"\r\n"))
+    (listed / "SHA256SUMS").write_bytes(text.replace(b"/", b"\\").replace(b"\n", b" \r\n"))
     assert found(listed) == set()
 
 

@@ -31,7 +31,8 @@ def stored_list(target: Target, report: Report) -> HashList | None:
         return None
     digests.pop(sums.NAME, None)  # `sha256sum * > SHA256SUMS` may list it, and is never right
     hashes: dict[str, tuple[str, str]] = {}
-    for listed, digest in digests.items():
+    for written, digest in digests.items():
+        listed = written if written in target.files else written.rstrip(" \t")
         path = target.find(listed) if target.is_folder else listed
         if path is None:
             report.add("missing", listed, f"{sums.NAME} lists it; fetch it again")

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import sys
 import tempfile
 from contextlib import redirect_stdout
@@ -85,10 +86,35 @@ def check_signature(
     except OSError:
         raise
     except Exception as error:  # a damaged signature can fail in any of several libraries
-        cause = quote(str(error), 4000) if str(error) else type(error).__name__
+        cause = quote(str(error)) if str(error) else type(error).__name__
+        if str(error).startswith("Signature mismatch"):  # it is genuine, but of other contents
+            cause = "the files are not those that were signed"
+            _name_differences(target, signed, hashing.hash(model), serialization, report)
         report.add("signature", path.name, f"it does not verify: {cause}; do not use the model")
         return
-    report.checked[CHECK] = [p for p in target.files if p in signed or not target.is_folder]
+    covered = {_file_of(part, target, serialization) for part in signed}
+    report.checked[CHECK] = sorted(covered & target.files.keys())
+
+
+def _name_differences(
+    target: Target, signed: dict[str, str], manifest: Any, how: dict[str, Any], report: Report
+) -> None:
+    actual = {part.identifier: part.digest.digest_hex for part in manifest.resource_descriptors()}
+    then, now = ({_file_of(part, target, how) for part in parts} for parts in (signed, actual))
+    for path in sorted({_file_of(p, target, how) for p, _ in signed.items() ^ actual.items()}):
+        if path not in now:
+            report.add("missing", path, "it was signed; fetch it again")
+        elif path not in then:
+            report.add("unlisted", path, "it was not signed; find out who added it")
+        else:
+            report.add("changed", path, "it differs from what was signed; fetch it again")
+
+
+def _file_of(part: str, target: Target, how: dict[str, Any]) -> str:
+    """Name the file of a signed part, which is a path, or else path:start:end."""
+    if not target.is_folder:
+        return next(iter(target.files))
+    return part.rsplit(":", 2)[0] if how["method"] == "shards" else part
 
 
 def signature_names(target: Target) -> list[str]:
@@ -105,13 +131,11 @@ def _paths(target: Target, signature: StrPath | None) -> tuple[Path, Path]:
     return Path(target.name).resolve(), Path(signature or usual)
 
 
-def _claims(signature: Path) -> tuple[dict[str, Any], set[str]]:
-    """Read how a signature says that it hashed, and which files. The library then checks it."""
+def _claims(signature: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    """Read how a signature says that it hashed, and the digests. The library then checks it."""
     bundle = json.loads(read_whole(LocalFile(str(signature)), MAX_SIGNATURE_BYTES))
     predicate = json.loads(base64.b64decode(bundle["dsseEnvelope"]["payload"]))["predicate"]
-    serialization = predicate["serialization"]
-    cuts = 2 if serialization["method"] == "shards" else 0  # such a name is path:start:end
-    return serialization, {each["name"].rsplit(":", cuts)[0] for each in predicate["resources"]}
+    return predicate["serialization"], {r["name"]: r["digest"] for r in predicate["resources"]}
 
 
 def _hashing_like(library: Any, serialization: dict[str, Any]) -> Any:
@@ -125,7 +149,7 @@ def _hashing_like(library: Any, serialization: dict[str, Any]) -> Any:
 
 
 def _is_gits(path: str) -> bool:
-    return path.partition("/")[0] in (".git", ".gitattributes", ".github", ".gitignore")
+    return re.split("[/:]", path)[0] in (".git", ".gitattributes", ".github", ".gitignore")
 
 
 def _place(model: Path, name: str) -> Path:

@@ -27,8 +27,8 @@ def encode(digests: Mapping[str, str]) -> bytes:
 def decode(raw: bytes) -> dict[str, str]:
     """Read the digest of each path. The paths are as written, so they may lead anywhere."""
     digests: dict[str, str] = {}
-    for number, text in enumerate(raw.decode("utf-8-sig", "surrogateescape").split("\n"), 1):
-        line = text.lstrip().removesuffix("\r")
+    for number, text in enumerate(raw.splitlines(), 1):
+        line = text.decode("utf-8-sig", "surrogateescape").lstrip()
         if not line or line.startswith("#"):
             continue
         if (match := _PLAIN.fullmatch(line) or _TAGGED.fullmatch(line)) is None:

@@ -9,6 +9,7 @@ from inert.checkpoint.file import TensorFile
 from inert.checkpoint.shards import read_index
 from inert.errors import FormatError, listing, quote
 from inert.format import checksums
+from inert.format.entry import Entry
 from inert.format.header import LENGTH_BYTES
 from inert.jobs.integrity.reading import Reading, read_all
 from inert.jobs.integrity.report import Report
@@ -18,6 +19,9 @@ from inert.jobs.model import Progress
 STRUCTURE = "structure"
 DIGESTS = "embedded checksums"
 
+Run = list[tuple[str, Entry]]
+
+_RUN_BYTES = 8 << 20
 _NUMBERED = re.compile(r"(.*-)(\d{5})(-of-(\d{5})\b.*)")
 
 
@@ -58,16 +62,27 @@ def check_structure(target: Target, report: Report) -> dict[str, TensorFile]:
 def check_digests(files: dict[str, TensorFile], report: Report, progress: Progress | None) -> None:
     actual: dict[tuple[str, str], str] = {}
 
-    def digest(path: str, name: str, chunks: Iterator[memoryview]) -> None:
-        entry = files[path].entries[name]
-        actual[path, name] = checksums.Digest(name, entry.dtype, entry.shape).of(chunks)
+    def digest(path: str, run: Run, chunks: Iterator[memoryview]) -> None:
+        rest = memoryview(b"")
 
-    readings = [
-        Reading(f.source, f.start + e.data_offsets[0], e.nbytes, partial(digest, path, name))
-        for path, f in files.items()
-        for name, e in f.entries.items()
-        if name in (f.digests or ())
-    ]
+        def take(size: int) -> Iterator[memoryview]:
+            nonlocal rest
+            while size and (rest := rest or next(chunks, rest)):
+                part, rest = rest[:size], rest[size:]
+                size -= len(part)
+                yield part
+
+        for name, entry in run:
+            hasher = checksums.Digest(name, entry.dtype, entry.shape)
+            actual[path, name] = hasher.of(take(entry.nbytes))
+        next(chunks, None)  # lets the last chunk count as progress
+
+    readings = []
+    for path, file in files.items():
+        for run in _runs(file) if file.digests is not None else ():
+            start, end = run[0][1].data_offsets[0], run[-1][1].data_offsets[1]
+            consume = partial(digest, path, run)
+            readings.append(Reading(file.source, file.start + start, end - start, consume))
     read_all(readings, progress)
     for path, file in files.items():
         if file.digests is None:
@@ -82,6 +97,18 @@ def check_digests(files: dict[str, TensorFile], report: Report, progress: Progre
                 report.add("missing", path, "it has a checksum, but it is gone", name)
             elif actual[path, name] != file.digests[name]:
                 report.add("changed", path, "it fails its checksum; fetch the file again", name)
+
+
+def _runs(file: TensorFile) -> Iterator[Run]:
+    """Group neighbouring tensors, so that small ones do not cost a read each."""
+    run: Run = []
+    for name, entry in file.entries.items():
+        if run and entry.data_offsets[1] - run[0][1].data_offsets[0] > _RUN_BYTES:
+            yield run
+            run = []
+        run.append((name, entry))
+    if run:
+        yield run
 
 
 def _shards_of(index: str, target: Target, report: Report) -> dict[str, set[str]]:
