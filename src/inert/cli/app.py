@@ -3,62 +3,68 @@
 import io
 import os
 import sys
-from typing import Annotated
+from importlib import import_module
+from typing import Any
 
-import typer
+import click
 
 from inert import __version__
-from inert.cli import (
-    cmd_audit,
-    cmd_convert,
-    cmd_diff,
-    cmd_hash,
-    cmd_inspect,
-    cmd_meta,
-    cmd_recover,
-    cmd_run,
-    cmd_sign,
-    cmd_verify,
-)
 from inert.cli.terminal import complain
 from inert.errors import SafetensorError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-app.command("inspect")(cmd_inspect.command)
-app.command("diff")(cmd_diff.command)
-app.command("meta")(cmd_meta.command)
-app.command("convert")(cmd_convert.command)
-app.command("audit")(cmd_audit.command)
-app.command("hash")(cmd_hash.command)
-app.command("verify")(cmd_verify.command)
-app.command("sign")(cmd_sign.command)
-app.command("run", context_settings=cmd_run.SETTINGS)(cmd_run.command)
-app.command("recover")(cmd_recover.command)
+COMMANDS = (
+    "inspect",
+    "diff",
+    "meta",
+    "convert",
+    "audit",
+    "hash",
+    "verify",
+    "sign",
+    "run",
+    "recover",
+)
 
 
-def _version(asked: bool) -> None:
-    if asked:
-        print(f"inert {__version__}")
-        raise typer.Exit
+class _Commands(click.Group):
+    """Imports only the command that is run, and keeps exit 1 for what a check finds."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
+        return import_module(f"inert.cli.cmd_{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except BrokenPipeError:  # the reader has seen enough, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)
+        except (SafetensorError, OSError, MemoryError) as error:
+            complain(_describe(error))
+        except Exception:  # a bug, whose traceback is wanted
+            sys.excepthook(*sys.exc_info())
+        sys.exit(2)
 
 
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Inspect, convert and check model weights, without running code from them."""
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="inert %(version)s")
+def app() -> None:
+    """Inspect, convert and check model weights, without running code from them.
+
+    A source is a file, a model folder, a shard index or a URL such as hf://org/repo.
+    """
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        app(prog_name="inert")
-    except (SafetensorError, OSError, MemoryError) as error:
-        complain(_describe(error))
-        sys.exit(2)
+    app(prog_name="inert", windows_expand_args=False)  # globs here match tensors, not files
 
 
 def _describe(error: Exception) -> str:

@@ -2,50 +2,49 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from inert import __version__
-from inert.cli.terminal import Json, show, show_json
+from inert.cli.options import PATH, json_option
+from inert.cli.terminal import show, show_json
 from inert.errors import UsageError
 
 if TYPE_CHECKING:
     from inert.jobs.auditing.report import AuditReport
 
 
-class FailOn(StrEnum):
-    error = "error"
-    warning = "warning"
-    note = "note"
-
-
-def command(
-    source: Annotated[str, typer.Argument(help="A file, model folder or URL.")],
-    fail_on: Annotated[
-        FailOn,
-        typer.Option(case_sensitive=False, help="Exit 1 at this level; warning forbids pickles."),
-    ] = FailOn.error,
-    ignore: Annotated[
-        list[str] | None,
-        typer.Option(metavar="RULE[:GLOB]", help="Set a rule aside, in all files or in some."),
-    ] = None,
-    json: Json = False,
-    sarif: Annotated[bool, typer.Option("--sarif", help="Print a SARIF 2.1.0 log.")] = False,
-) -> None:
+@click.command("audit", short_help="Find what could run code or steer the model.")
+@click.argument("source", type=PATH)
+@click.option(
+    "--fail-on",
+    type=click.Choice(["error", "warning", "note"], case_sensitive=False),
+    default="error",
+    show_default=True,
+    help="Exit 1 at this level; warning forbids pickles.",
+)
+@click.option(
+    "--ignore",
+    metavar="RULE[:GLOB]",
+    multiple=True,
+    help="Set a rule aside, in all files or in some. Repeatable.",
+)
+@json_option
+@click.option("--sarif", is_flag=True, help="Print a SARIF 2.1.0 log.")
+def command(source: str, fail_on: str, ignore: tuple[str, ...], json: bool, sarif: bool) -> None:
     """Find what could run code or steer the model: pickles, configs and chat templates."""
     from inert.jobs.auditing.job import audit
     from inert.jobs.auditing.sarif import to_sarif
 
     if json and sarif:
         raise UsageError("--json and --sarif both print to stdout; give only one")
-    report = audit(source, fail_on=fail_on.value, ignore=ignore or ())
+    report = audit(source, fail_on=fail_on, ignore=ignore)
     if json or sarif:
         show_json(to_sarif(report, __version__) if sarif else report.to_json())
     else:
         show(*_lines(report))
-    raise typer.Exit(0 if report.ok else 1)
+    raise SystemExit(0 if report.ok else 1)
 
 
 def _lines(report: "AuditReport") -> Iterator[str]:

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from inert.cli.terminal import SOURCE_HELP, Json, human_bytes, progress_bar, show, show_json
+from inert.cli.options import PATH, json_option
+from inert.cli.terminal import human_bytes, progress_bar, show, show_json
 
 if TYPE_CHECKING:
     from inert.jobs.conversion.report import Conversion
@@ -16,69 +17,34 @@ _MAX_NAME = 80
 _MAX_GROUPS = 20
 
 
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
-
-
-def command(
-    source: Annotated[str, typer.Argument(help=SOURCE_HELP)],
-    dest: Annotated[str, typer.Argument(help="The file or folder to write.")],
-    key: Annotated[
-        str | None, _option("--key", "PATH", "Convert this entry, such as ema or model.encoder.")
-    ] = None,
-    everything: Annotated[
-        bool, typer.Option("--all", help="Keep every tensor, under dotted names.")
-    ] = False,
-    dtype: Annotated[
-        str | None, _option("--dtype", "DTYPE", "Cast floats to f16, bf16, f32 or f64.")
-    ] = None,
-    keep_dtype: Annotated[
-        list[str] | None, _option("--keep-dtype", "GLOB", "Leave these out of --dtype's cast.")
-    ] = None,
-    max_shard_size: Annotated[
-        str | None, _option("--max-shard-size", "SIZE", "Write shards of at most, say, 5GB.")
-    ] = None,
-    include: Annotated[
-        list[str] | None, _option("--include", "GLOB", "Keep only these tensors.")
-    ] = None,
-    exclude: Annotated[
-        list[str] | None, _option("--exclude", "GLOB", "Leave these tensors out.")
-    ] = None,
-    strip_prefix: Annotated[
-        list[str] | None, _option("--strip-prefix", "TEXT", "Take this off the start of names.")
-    ] = None,
-    repair: Annotated[
-        bool,
-        typer.Option("--repair", help="Fix trailing bytes, NUL padding and non-text metadata."),
-    ] = False,
-    checksums: Annotated[
-        bool, typer.Option("--checksums", help="Embed a checksum for each tensor.")
-    ] = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace the files in DEST that convert writes.")
-    ] = False,
-    json: Json = False,
-) -> None:
+@click.command("convert", short_help="Convert a pickle safely, or cast and reshard.")
+@click.argument("source", type=PATH)
+@click.argument("dest", type=PATH)
+@click.option("--key", metavar="PATH", help="Convert this entry, such as ema or model.encoder.")
+@click.option("--all", is_flag=True, help="Keep every tensor, under dotted names.")
+@click.option("--dtype", metavar="DTYPE", help="Cast floats to f16, bf16, f32 or f64.")
+@click.option(
+    "--keep-dtype", metavar="GLOB", multiple=True, help="Leave these out of --dtype's cast."
+)
+@click.option("--max-shard-size", metavar="SIZE", help="Write shards of at most, say, 5GB.")
+@click.option("--include", metavar="GLOB", multiple=True, help="Keep only these tensors.")
+@click.option("--exclude", metavar="GLOB", multiple=True, help="Leave these tensors out.")
+@click.option(
+    "--strip-prefix", metavar="TEXT", multiple=True, help="Take this off the start of names."
+)
+@click.option(
+    "--repair", is_flag=True, help="Fix trailing bytes, NUL padding and non-text metadata."
+)
+@click.option("--checksums", is_flag=True, help="Embed a checksum for each tensor.")
+@click.option("--force", is_flag=True, help="Replace the files in DEST that convert writes.")
+@json_option
+def command(source: str, dest: str, json: bool, **options: Any) -> None:
     """Convert a pickle checkpoint to safetensors without running it, or reshape safetensors."""
     from inert.jobs.conversion.converting import convert
 
     with progress_bar("Converting") as progress:
-        report = convert(
-            source,
-            dest,
-            key=key,
-            all=everything,
-            dtype=dtype,
-            keep_dtype=keep_dtype,
-            max_shard_size=max_shard_size,
-            include=include,
-            exclude=exclude,
-            strip_prefix=strip_prefix,
-            repair=repair,
-            checksums=checksums,
-            force=force,
-            progress=progress,
-        )
+        given = {name: value for name, value in options.items() if value != ()}
+        report = convert(source, dest, progress=progress, **given)
     if json:
         show_json(report)
     else:

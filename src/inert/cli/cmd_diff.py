@@ -1,21 +1,22 @@
 """`inert diff`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from inert.cli.terminal import SOURCE_HELP, Json, progress_bar, show, show_json, table
+from inert.cli.options import PATH, json_option
+from inert.cli.terminal import progress_bar, show, show_json, table
 from inert.errors import quote
 
 if TYPE_CHECKING:
     from inert.jobs.comparison import Change, Difference
 
 
-def command(
-    a: Annotated[str, typer.Argument(help=SOURCE_HELP)],
-    b: Annotated[str, typer.Argument(help="The checkpoint to compare with it.")],
-    json: Json = False,
-) -> None:
+@click.command("diff", short_help="Compare two checkpoints.")
+@click.argument("a", type=PATH)
+@click.argument("b", type=PATH)
+@json_option
+def command(a: str, b: str, json: bool) -> None:
     """Show how B differs from A. Exits 1 if it does."""
     from inert.jobs.comparison import diff
 
@@ -25,7 +26,7 @@ def command(
         show_json(report)
     else:
         show(*table(_rows(report)), _totals(report))
-    raise typer.Exit(0 if report.equal else 1)
+    raise SystemExit(0 if report.equal else 1)
 
 
 def _rows(report: "Difference") -> list[tuple[str, str, str]]:

@@ -1,20 +1,18 @@
 """`inert hash`."""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-from inert.cli.terminal import Json, progress_bar, show, show_json
+from inert.cli.options import PATH, json_option
+from inert.cli.terminal import progress_bar, show, show_json
 
 
-def command(
-    path: Annotated[str, typer.Argument(help="A file, folder or URL.")],
-    write: Annotated[
-        bool, typer.Option("--write", help="Also store the list as SHA256SUMS in the folder.")
-    ] = False,
-    json: Json = False,
-) -> None:
+@click.command("hash", short_help="Print or store SHA-256 sums.")
+@click.argument("path", type=PATH)
+@click.option("--write", is_flag=True, help="Also store the list as SHA256SUMS in the folder.")
+@json_option
+def command(path: str, write: bool, json: bool) -> None:
     """Print the SHA-256 of a file, or of each file in a folder, as sha256sum does."""
     from inert.jobs.integrity import hashing, sums
 

@@ -1,14 +1,13 @@
 """`inert inspect`."""
 
 from math import prod
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from inert.cli import tree
+from inert.cli.options import PATH, json_option
 from inert.cli.terminal import (
-    SOURCE_HELP,
-    Json,
     human_bytes,
     human_count,
     progress_bar,
@@ -24,14 +23,12 @@ _MAX_ROWS = 200
 _MAX_VALUE = 60
 
 
-def command(
-    source: Annotated[str, typer.Argument(help=SOURCE_HELP)],
-    tensors: Annotated[bool, typer.Option("--tensors", help="List every tensor.")] = False,
-    stats: Annotated[
-        bool, typer.Option("--stats", help="Read the values for min, max, mean, NaN and Inf.")
-    ] = False,
-    json: Json = False,
-) -> None:
+@click.command("inspect", short_help="Show size, dtypes, metadata and tensors.")
+@click.argument("source", type=PATH)
+@click.option("--tensors", is_flag=True, help="List every tensor.")
+@click.option("--stats", is_flag=True, help="Read the values for min, max, mean, NaN and Inf.")
+@json_option
+def command(source: str, tensors: bool, stats: bool, json: bool) -> None:
     """Show a checkpoint's size, dtypes, metadata and tensors."""
     from inert.jobs.inspection import summarise
 

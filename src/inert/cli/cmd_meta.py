@@ -1,31 +1,26 @@
 """`inert meta`."""
 
-from typing import Annotated
+import click
 
-import typer
-
-from inert.cli.terminal import SOURCE_HELP, Json, progress_bar, show, show_json
+from inert.cli.options import PATH, json_option
+from inert.cli.terminal import progress_bar, show, show_json
 from inert.errors import UsageError
 
 
-def command(
-    source: Annotated[str, typer.Argument(help=SOURCE_HELP)],
-    set_: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set a key. Repeatable.")
-    ] = None,
-    unset: Annotated[
-        list[str] | None, typer.Option("--unset", metavar="KEY", help="Remove a key. Repeatable.")
-    ] = None,
-    json: Json = False,
-) -> None:
+@click.command("meta", short_help="Show or edit metadata.")
+@click.argument("source", type=PATH)
+@click.option("--set", "set_", metavar="KEY=VALUE", multiple=True, help="Set a key. Repeatable.")
+@click.option("--unset", metavar="KEY", multiple=True, help="Remove a key. Repeatable.")
+@json_option
+def command(source: str, set_: tuple[str, ...], unset: tuple[str, ...], json: bool) -> None:
     """Show a checkpoint's metadata, or edit it atomically."""
     from inert.jobs.metadata import edit_metadata
     from inert.jobs.model import open_model
 
     if set_ or unset:
-        changes = dict(map(_pair, set_ or ()))
+        changes = dict(map(_pair, set_))
         with progress_bar("Rewriting") as progress:
-            metadata = edit_metadata(source, changes, unset or (), progress=progress)
+            metadata = edit_metadata(source, changes, unset, progress=progress)
     else:
         metadata = open_model(source).metadata
     metadata = dict(sorted(metadata.items()))

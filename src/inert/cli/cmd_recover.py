@@ -1,13 +1,14 @@
 """`inert recover`."""
 
-from typing import Annotated
+import click
 
-import typer
-
+from inert.cli.options import PATH
 from inert.cli.terminal import show
 
 
-def command(folder: Annotated[str, typer.Argument(help="The checkpoint's folder.")]) -> None:
+@click.command("recover", short_help="Finish an interrupted save.")
+@click.argument("folder", type=PATH)
+def command(folder: str) -> None:
     """Finish a save that was killed while it swapped its files in."""
     from inert.storage import journal, locate, remote
 

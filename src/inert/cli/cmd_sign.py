@@ -1,28 +1,30 @@
 """`inert sign`."""
 
 import os
-from typing import Annotated
 
-import typer
+import click
 
-from inert.cli.terminal import Json, show, show_json
+from inert.cli.options import PATH, json_option
+from inert.cli.terminal import show, show_json
 
 
-def command(
-    path: Annotated[str, typer.Argument(help="A local file or folder.")],
-    key: Annotated[
-        str,
-        typer.Option(
-            metavar="KEY.pem",
-            help="A private elliptic-curve key. Put its password, if any, in INERT_KEY_PASSWORD.",
-        ),
-    ],
-    signature: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Where to write, if not FOLDER/model.sig or FILE.sig."),
-    ] = None,
-    json: Json = False,
-) -> None:
+@click.command("sign", short_help="Sign a model with a local key.")
+@click.argument("path", type=PATH)
+@click.option(
+    "--key",
+    type=PATH,
+    metavar="KEY.pem",
+    required=True,
+    help="A private elliptic-curve key. Put its password, if any, in INERT_KEY_PASSWORD.",
+)
+@click.option(
+    "--signature",
+    type=PATH,
+    metavar="FILE",
+    help="Where to write, if not FOLDER/model.sig or FILE.sig.",
+)
+@json_option
+def command(path: str, key: str, signature: str | None, json: bool) -> None:
     """Sign a model with a local key, in OpenSSF's model-signing format."""
     from inert.jobs.integrity.signing import sign
 

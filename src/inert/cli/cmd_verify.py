@@ -1,51 +1,40 @@
 """`inert verify`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from inert.cli.terminal import SOURCE_HELP, Json, progress_bar, show, show_json
+from inert.cli.options import PATH, json_option
+from inert.cli.terminal import progress_bar, show, show_json
 from inert.errors import quote
 
 if TYPE_CHECKING:
     from inert.jobs.integrity.report import Report
 
 
-def command(
-    path: Annotated[str, typer.Argument(help=SOURCE_HELP)],
-    structure_only: Annotated[
-        bool, typer.Option("--structure-only", help="Check headers and indexes, not contents.")
-    ] = False,
-    against: Annotated[
-        str | None,
-        typer.Option(metavar="hf://ORG/REPO", help="Also compare with the Hub's hashes."),
-    ] = None,
-    key: Annotated[
-        str | None, typer.Option(metavar="PUB.pem", help="Also require a signature by this key.")
-    ] = None,
-    signature: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="The signature, if not FOLDER/model.sig or FILE.sig."),
-    ] = None,
-    json: Json = False,
-) -> None:
+@click.command("verify", short_help="Check that a model's files are intact.")
+@click.argument("path", type=PATH)
+@click.option("--structure-only", is_flag=True, help="Check headers and indexes, not contents.")
+@click.option("--against", metavar="hf://ORG/REPO", help="Also compare with the Hub's hashes.")
+@click.option("--key", type=PATH, metavar="PUB.pem", help="Also require a signature by this key.")
+@click.option(
+    "--signature",
+    type=PATH,
+    metavar="FILE",
+    help="The signature, if not FOLDER/model.sig or FILE.sig.",
+)
+@json_option
+def command(path: str, json: bool, **options: Any) -> None:
     """Check that a model's files are intact. Exit 1 if not, and 2 if there is no way to tell."""
     from inert.jobs.integrity.verification import verify
 
     with progress_bar("Verifying") as progress:
-        report = verify(
-            path,
-            structure_only=structure_only,
-            against=against,
-            key=key,
-            signature=signature,
-            progress=progress,
-        )
+        report = verify(path, progress=progress, **options)
     if json:
         show_json({"ok": report.ok, **vars(report)})
     else:
         show(*_lines(report))
-    raise typer.Exit(0 if report.ok else 1)
+    raise SystemExit(0 if report.ok else 1)
 
 
 def _lines(report: "Report") -> list[str]:

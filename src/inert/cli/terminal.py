@@ -5,13 +5,9 @@ import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-import typer
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-SOURCE_HELP = "A file, model folder, index or URL."
 
 
 def escape(text: str) -> str:
