@@ -27,7 +27,7 @@ def run(scratch: Path) -> Iterator[Row]:
     )
     inert.save(source, one)
     inert.save(source, copy)
-    inert.save(source, shards, max_shard_size="98MB")
+    inert.save(source, shards, max_shard_size="108MB")
     loads = {
         "inert": forked(partial(inert.load, shards)),
         "one file": forked(partial(inert.load, one)),

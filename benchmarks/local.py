@@ -90,7 +90,7 @@ def small_tensors(scratch):
     yield race("torch `save_file`, one tiny tensor", saves, None, 501, note)
     commands = {
         "inert": process(sys.executable, "-m", "inert", "inspect", smol),
-        "import typer": process(sys.executable, "-c", "import typer"),
+        "import click": process(sys.executable, "-c", "import click"),
     }
     yield race("`inert inspect`, whole process", commands, None, 11, "target: about level")
 

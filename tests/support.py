@@ -35,9 +35,9 @@ def bytes_of(tensor):
         return tensor.tobytes()
     import torch
 
-    return (
-        tensor.flatten().contiguous().view(torch.uint8).numpy().tobytes() if tensor.numel() else b""
-    )
+    if not tensor.numel():
+        return b""
+    return tensor.contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().tobytes()
 
 
 def assert_same(actual, expected):

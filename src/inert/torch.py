@@ -98,4 +98,4 @@ def _regions(state: Mapping[str, Any]) -> dict[str, Region]:
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return a is b or torch.equal(a.flatten().view(torch.uint8), b.flatten().view(torch.uint8))
+    return a is b or save({"": a}) == save({"": b})

@@ -13,7 +13,7 @@ Buffer: TypeAlias = Any
 Block: TypeAlias = tuple[Any, ...]
 
 # Streamed work moves this many values at a time: large enough to hide Python's overhead.
-BLOCK_VALUES = 1 << 20
+BLOCK_VALUES = 1 << 19
 
 
 class TensorInfo(NamedTuple):

@@ -4,15 +4,18 @@ import errno
 import mmap
 import os
 import stat
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, ClassVar
 
 from inert.format.tensors import Buffer
 from inert.storage import parallel, system
-from inert.storage.source import Source, advance
+from inert.storage.parallel import Task
+from inert.storage.source import Piece, Source, advance
 
 _PREFETCH_BYTES = 16 << 20
 _DISK_WORKERS = 8  # a disk needs several requests in flight, however few cores there are
+_DISK_RUN_BYTES = 32 << 20  # long enough for the kernel's read-ahead to get up to speed
 _OPEN_FLAGS = os.O_RDONLY | system.BINARY | getattr(os, "O_NONBLOCK", 0)  # a pipe must not hang
 
 
@@ -41,6 +44,7 @@ class LocalFile(Source):
     _descriptor: _Descriptor | None = None
     _fast_faults: bool | None = None
     _peeked: memoryview | None = None
+    _probed = False
 
     def __init__(self, path: str, *, lazy: bool = False, fd: int | None = None) -> None:
         """Open `path`, or only note its version if `lazy`, or take over the descriptor `fd`."""
@@ -77,6 +81,13 @@ class LocalFile(Source):
                 return data
         return super().read(offset, size)
 
+    def plan(self, pieces: Iterable[Piece]) -> list[Task]:
+        if not self._probed and self.size > 2 * _DISK_RUN_BYTES:
+            self._probed = True
+            if not self._is_cached(0, self.size):
+                self.workers, self.run_bytes = max(self.workers, _DISK_WORKERS), _DISK_RUN_BYTES
+        return super().plan(pieces)
+
     def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
         descriptor = self._open()
         while (count := system.read_at(descriptor.fd, buffers, offset)) < size:
@@ -99,10 +110,9 @@ class LocalFile(Source):
         return None if pages is None else memoryview(pages)[skip : skip + size]
 
     def prefetch(self, view: memoryview, offset: int, size: int) -> None:
-        descriptor, end, pages = self._open(), offset + size, view.obj
+        end, pages = offset + size, view.obj
         assert isinstance(pages, mmap.mmap)
-        step = max(_PREFETCH_BYTES, size // 4)  # a few probes tell a cached file
-        if all(system.is_cached(descriptor.fd, at) for at in range(end - 1, offset, -step)):
+        if self._is_cached(offset, size):
             return
         cold = [(at, min(_PREFETCH_BYTES, end - at)) for at in range(offset, end, _PREFETCH_BYTES)]
         if len(cold) > 4:
@@ -115,6 +125,11 @@ class LocalFile(Source):
         else:
             self._check(self._open())
         return self._peeked
+
+    def _is_cached(self, offset: int, size: int) -> bool:
+        descriptor, step = self._open(), max(_PREFETCH_BYTES, size // 4)  # a few probes tell
+        probes = range(offset + size - 1, offset, -step)
+        return all(system.is_cached(descriptor.fd, at) for at in probes)
 
     def _open(self) -> _Descriptor:
         descriptor = self._descriptor

@@ -1,6 +1,7 @@
 """A source: one version of one file's bytes, readable at any offset from any thread."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -11,6 +12,10 @@ from inert.storage.parallel import Task
 from inert.storage.system import MAX_BUFFERS
 
 Piece = tuple[int, Buffer]  # an offset, and the buffer to fill from there
+
+# Streams hand their buffers on: faulting in a new one costs more than the read that fills it.
+_SPARE: deque[memoryview] = deque(maxlen=8)
+_SPARE_BYTES = 4 << 20
 
 
 class Source(ABC):
@@ -67,13 +72,18 @@ class Source(ABC):
 
     def stream(self, offset: int, sizes: Iterable[int]) -> Iterator[memoryview]:
         """Read consecutive chunks of the given sizes. Each is valid until the next is asked for."""
-        scratch = memoryview(bytearray())
+        try:
+            scratch = _SPARE.pop()
+        except IndexError:
+            scratch = memoryview(bytearray())
         for size in sizes:
             if size > len(scratch):
                 scratch = memoryview(bytearray(size))
             self.fill([(offset, scratch[:size])])
             yield scratch[:size]
             offset += size
+        if len(scratch) <= _SPARE_BYTES:
+            _SPARE.append(scratch)
 
     def map(self, offset: int, size: int, *, insist: bool = False) -> memoryview | None:
         """Make a new copy-on-write view, if that is possible and, unless `insist`, quick."""

@@ -25,6 +25,7 @@ _MADV_HUGEPAGE = 14
 _MADV_POPULATE_READ = 22
 _FALLOC_FL_KEEP_SIZE = 1
 _SYNC_FILE_RANGE_WRITE = 2
+_TMPFS = 0x01021994
 # statfs(2) types whose page faults cross a network or a daemon:
 # NFS, Lustre, FUSE, SMB (three), Ceph, 9P, GPFS, BeeGFS.
 _SLOW_FAULTS = {
@@ -121,13 +122,17 @@ def map_file(fd: int, offset: int, size: int, *, sequential: bool = True) -> mma
 
 
 def faults_are_fast(fd: int) -> bool:
+    return _file_system(fd) not in _SLOW_FAULTS
+
+
+def _file_system(fd: int) -> int:
     if not LINUX:
-        return True
+        return 0
     import ctypes
 
     status = ctypes.create_string_buffer(256)  # a `struct statfs` starts with the type
     _libc().fstatfs(fd, status)
-    return int.from_bytes(status.raw[:4], "little") not in _SLOW_FAULTS
+    return int.from_bytes(status.raw[:4], "little")
 
 
 def is_cached(fd: int, offset: int) -> bool:
@@ -228,7 +233,7 @@ def copy_access(fd: int, old: os.stat_result) -> None:
 
 def preallocate(fd: int, size: int) -> None:
     """Reserve disk blocks without growing the file, so a power cut cannot leave it zero-filled."""
-    if LINUX:
+    if LINUX and _file_system(fd) != _TMPFS:  # there it would only touch each page twice
         _libc().fallocate(fd, _FALLOC_FL_KEEP_SIZE, 0, size)
 
 
