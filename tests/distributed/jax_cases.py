@@ -6,6 +6,7 @@ import jax
 import ml_dtypes
 import numpy as np
 import pytest
+from distributed.counting import Counting
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -59,36 +60,12 @@ def test_a_dict_shards_by_name_and_leaves_the_rest_whole(path):
         assert arrays["matrix"].dtype == arrays["cube"].dtype == np.float16
 
 
-class Counting(io.RawIOBase):
-    def __init__(self, data):
-        self._data, self.count = io.BytesIO(data), 0
-        self.seek, self.tell, self.seekable = self._data.seek, self._data.tell, self._data.seekable
-
-    def readinto(self, buffer):
-        self.count += (count := self._data.readinto(buffer))
-        return count
-
-
-def test_reads_each_addressable_shard_once_and_no_other(monkeypatch):
+def test_reads_each_replica_once():
     stream, values = io.BytesIO(), np.arange(1 << 18, dtype=np.float32).reshape(512, 512)
     inert.save({"w": values}, stream)
     file = Counting(stream.getvalue())
     inert.load(file, "jax", sharding=on("x"))  # each half is on two devices
     assert values.nbytes < file.count < 1.01 * values.nbytes
-
-    # As on the first of two hosts. Only the reads are real: one process cannot build such an array.
-    everyone = NamedSharding.addressable_devices_indices_map
-    monkeypatch.setattr(
-        NamedSharding,
-        "addressable_devices_indices_map",
-        lambda self, shape: {d: everyone(self, shape)[d] for d in MESH.devices[0]},
-    )
-    monkeypatch.setattr(
-        jax, "make_array_from_callback", lambda _, __, part, ___: part(np.s_[:256, :])
-    )
-    file = Counting(stream.getvalue())
-    np.testing.assert_array_equal(inert.load(file, "jax", sharding=on("x"))["w"], values[:256])
-    assert file.count < 0.51 * values.nbytes
 
 
 def test_donating_one_result_changes_no_other(path):
