@@ -7,6 +7,8 @@ from itertools import accumulate
 
 from inert.frameworks.base import Region
 
+_Span = tuple[int, int, str]  # start, minus the end, and name: the widest sorts first
+
 
 def holders(regions: Mapping[str, Region], among: Mapping[str, Region]) -> dict[str, str]:
     """For each of `regions` that has one, name the tensor `among` others that holds all of it.
@@ -14,18 +16,18 @@ def holders(regions: Mapping[str, Region], among: Mapping[str, Region]) -> dict[
     A tensor that is in both may be its own holder. Of equal holders, the first name wins.
     """
     same: dict[Region, str] = {}
-    dense: defaultdict[Hashable, list[tuple[int, int, str]]] = defaultdict(list)
+    dense: defaultdict[Hashable, list[_Span]] = defaultdict(list)
     for name in sorted(among):
         region = among[name]
         same.setdefault(region, name)
         if region.dense:
             dense[region.device].append((region.start, -region.end, name))
     starts = {}
-    widest: dict[Hashable, list[tuple[int, int, str]]] = {}  # the span that ends last, so far
+    widest: dict[Hashable, list[_Span]] = {}  # the span that ends last, so far
     for device, spans in dense.items():
         spans.sort()
         starts[device] = [start for start, _, _ in spans]
-        widest[device] = list(accumulate(spans, lambda a, b: b if b[1] < a[1] else a))
+        widest[device] = list(accumulate(spans, _wider))
     found = {}
     for name, region in regions.items():
         if region.start == region.end:
@@ -36,3 +38,7 @@ def holders(regions: Mapping[str, Region], among: Mapping[str, Region]) -> dict[
         elif region in same:
             found[name] = same[region]
     return found
+
+
+def _wider(earlier: _Span, later: _Span) -> _Span:
+    return later if later[1] < earlier[1] else earlier
