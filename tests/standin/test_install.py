@@ -75,3 +75,14 @@ if __name__ == "__main__":
 def test_spawned_workers_have_it_too(python, tmp_path):
     (tmp_path / "workers.py").write_text(WORKERS)
     assert output(python, tmp_path / "workers.py").startswith("inert.")
+
+
+@pytest.mark.parametrize(
+    ("module", "package"),
+    [("flax", "jax"), *((name, name) for name in ("torch", "tensorflow", "mlx", "paddle"))],
+)
+def test_a_module_whose_framework_is_absent_cannot_be_imported(module, package):
+    program = f"import sys, inert; sys.modules[{package!r}] = None; inert.install()"
+    done = run(sys.executable, "-c", f"{program}; import safetensors.{module}")
+    assert done.stderr.splitlines()[-1].startswith("ModuleNotFoundError")
+    assert package in done.stderr.splitlines()[-1]

@@ -6,6 +6,7 @@ from typing import Any
 
 from inert.dropin.reading import load_bytes, load_path
 from inert.dropin.writing import Metadata, save_bytes, save_path
+from inert.frameworks.registry import named
 
 
 def save(tensors: Mapping[str, Any], metadata: Metadata = None) -> bytes:
@@ -24,6 +25,7 @@ class Loaders:
     """`load` and `load_file` for a framework that takes no device."""
 
     def __init__(self, framework: str) -> None:
+        named(framework)  # as with the reference, importing the module needs its framework
         self._framework = framework
 
     def load(self, data: bytes | bytearray | memoryview) -> dict[str, Any]:

@@ -33,10 +33,9 @@ class Adapter(Framework):
         dtype = code_of(tensor.dtype.name)
         if tensor.is_deleted():
             raise TensorError("it was deleted or donated; save the array that replaced it")
-        shards = _distinct_shards(tensor)
-        if len(shards) == 1 and _on_host(data := shards[0][1]):
-            return NumPy.export(np.asarray(data))
-        return fetched(dtype, tensor.shape, partial(_gather, tensor, shards))
+        if tensor.is_fully_replicated and _on_host(tensor):
+            return NumPy.export(np.asarray(tensor))
+        return fetched(dtype, tensor.shape, partial(_gather, tensor, _distinct_shards(tensor)))
 
 
 def host_values(array: Array, dtype: str) -> Array:

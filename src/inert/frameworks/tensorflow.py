@@ -39,7 +39,7 @@ class Adapter(Framework):
         if tf.is_symbolic_tensor(tensor):
             raise TensorError("it is symbolic and has no values; save outside tf.function")
         dtype = code_of(tensor.dtype.name)
-        if tf.DeviceSpec.from_string(tensor.device).device_type == "CPU":
+        if "device:CPU:" in tensor.device:
             return NumPy.export(_on_host(tensor))
         return fetched(dtype, tuple(tensor.shape), lambda block: _on_host(tensor[block]))
 
