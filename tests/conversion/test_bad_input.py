@@ -29,6 +29,7 @@ import inert
 from inert.errors import FormatError, SafetensorError
 from inert.jobs.containers import zips
 from inert.jobs.containers.streams import pickle_streams
+from inert.pickles import structure
 from inert.storage.objects import BufferSource
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -133,6 +134,11 @@ def test_a_bomb_of_storages(tmp_path, monkeypatch):
     monkeypatch.setattr(zips, "FREE_ARCHIVE_BYTES", 1 << 20)
     data = rezipped(saved({"w": torch.zeros(1 << 21)}), method=zipfile.ZIP_DEFLATED)
     refused(tmp_path, data, "zip bomb")
+
+
+def test_too_many_objects(tmp_path, monkeypatch):
+    monkeypatch.setattr(structure, "MAX_HOLDERS", 50)
+    refused(tmp_path, saved([VALUES, *([] for _ in range(51))]), "limit of 50 lists")
 
 
 def test_a_failure_leaves_the_old_destination(tmp_path):

@@ -132,6 +132,8 @@ def test_inspect_and_diff_take_every_kind_of_source(model, tmp_path):
         assert [c.name for c in inert.diff(source, tmp_path / "other.safetensors").changed] == ["c"]
         with pytest.raises(FormatError, match="inert convert"):
             inert.load(source)
+    training = saved({"model": STATE, "ema": STATE})
+    assert summarise(training).format == "torch zip (entry 'model'; tensors left out: 3)"
 
 
 @pytest.mark.parametrize(

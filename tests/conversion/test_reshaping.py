@@ -2,6 +2,7 @@
 
 import json
 import struct
+import sys
 
 import pytest
 import torch
@@ -100,3 +101,17 @@ def test_the_command_reports_in_safe_text(tmp_path):
     assert again.stderr == f"inert: {dest}: It exists; add --force to replace it\n"
     report = json.loads(command("convert", source, dest, "--force", "--all", "--json").stdout)
     assert report["checkpoints"][0]["tensors"] == 6
+
+
+def test_a_checkpoint_named_like_an_index(tmp_path):
+    (tmp_path / "weights.json").write_bytes(saved(STATE))
+    inert.convert(tmp_path / "weights.json", tmp_path / "out.safetensors")
+    assert_same(inert.load(tmp_path / "out.safetensors", "torch"), STATE)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no /dev/stdout")
+def test_the_report_stays_out_of_piped_output(tmp_path):
+    (tmp_path / "source").write_bytes(saved({"w": torch.tensor([65], dtype=torch.uint8)}))
+    done = command("convert", tmp_path / "source", "/dev/stdout", "--force")
+    assert inert.load(done.stdout.encode())["w"].tolist() == [65]
+    assert "1 tensor" in done.stderr

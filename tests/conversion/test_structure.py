@@ -139,5 +139,5 @@ def test_the_reserved_name_is_refused(tmp_path):
 
 
 def test_a_file_with_no_tensors(tmp_path):
-    with pytest.raises(FormatError, match="no tensor with values, only 'm'"):
+    with pytest.raises(FormatError, match=r"no tensor with values, only meta tensors \('m'\)"):
         converted(tmp_path, saved({"m": torch.empty(2, device="meta")}))

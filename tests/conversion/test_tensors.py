@@ -97,6 +97,8 @@ def test_rebuild_functions_of_other_versions_and_devices(tmp_path):
 def test_a_bare_storage(tmp_path):
     tensors, _ = converted(tmp_path, saved({"s": torch.arange(3.0)._typed_storage()}))
     assert_same(tensors, {"s": torch.arange(3.0)})
+    with pytest.raises(TensorError, match="complex128"):
+        converted(tmp_path, saved(torch.ones(1, dtype=torch.complex128)._typed_storage()))
 
 
 def test_sparse_tensors_become_dense(tmp_path):

@@ -1,7 +1,9 @@
 """`inert convert`."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -41,14 +43,16 @@ _MAX_GROUPS = 20
 def command(source: str, dest: str, json: bool, **options: Any) -> None:
     """Convert a pickle checkpoint to safetensors without running it, or reshape safetensors."""
     from inert.jobs.conversion.converting import convert
+    from inert.storage.system import named_descriptor
 
     with progress_bar("Converting") as progress:
         given = {name: value for name, value in options.items() if value != ()}
         report = convert(source, dest, progress=progress, **given)
-    if json:
-        show_json(report)
-    else:
-        show(*_lines(report))
+    with redirect_stdout(sys.stderr if named_descriptor(dest) == 1 else sys.stdout):
+        if json:
+            show_json(report)
+        else:
+            show(*_lines(report))
 
 
 def _lines(report: "Conversion") -> Iterator[str]:

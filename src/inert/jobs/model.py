@@ -1,7 +1,7 @@
 """What every job works on: named lazy tensors, from a source of any kind."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -23,9 +23,6 @@ class Model:
     tensors: dict[str, LazyTensor]
     metadata: dict[str, str]
     files: dict[str, str]  # tensor name -> the file that holds it
-    # Of a pickle checkpoint: the entry that `tensors` are, and the tensors that lie outside it.
-    key: str | None = None
-    left_out: list[str] = field(default_factory=list)
 
 
 def open_model(source: Any, storage_options: Options = None) -> Model:
@@ -38,15 +35,9 @@ def open_model(source: Any, storage_options: Options = None) -> Model:
 
         if (pickled := find_pickled(source, storage_options)) is None:
             raise
-        return Model(
-            pickled.name,
-            pickled.format,
-            pickled.lazy(pickled.tensors),
-            pickled.metadata,
-            {tensor.name: tensor.file for tensor in pickled.tensors},
-            pickled.key,
-            [name for reason, _, name in pickled.left_out if reason != "value"],
-        )
+        tensors = pickled.lazy(pickled.tensors)
+        files = {tensor.name: tensor.file for tensor in pickled.tensors}
+        return Model(pickled.name, pickled.describe(), tensors, pickled.metadata, files)
     files = {name: file.name for file in checkpoint.files() for name in file.entries}
     return Model(checkpoint.name, "safetensors", tensors, checkpoint.metadata, files)
 

@@ -89,7 +89,7 @@ def _obvious(stored: list[Leaf]) -> str | None:
 
 
 def _why(leaf: Leaf, prefix: str) -> tuple[Reason, str, str]:
-    name = _name(leaf) or LONE_NAME
+    name = _name(leaf) or (LONE_NAME if leaf.tensor else "(the whole value)")
     if not f"{name}.".startswith(prefix):
         # The entry is the first step that leaves the path to the one that was taken.
         steps = (".".join(leaf.path[: n + 1]) for n in range(len(leaf.path)))

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from inert.pickles.data import Global, Persistent, Pickle, Record, Span
 
-MAX_OPCODES = 40_000_000  # a tensor takes about 30
+MAX_OPCODES = 30_000_000  # a tensor takes about 30
 MAX_LINE_BYTES = 256 << 20  # protocol 0 writes a whole array as one line
 MAX_NAME_LENGTH = 1000
 COMPUTED = "<computed>"  # stands for a name that only running the pickle would tell

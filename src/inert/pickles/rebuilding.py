@@ -92,6 +92,8 @@ class Rebuilder:
         found = self.rebuild(value)
         if found is None or not isinstance(found.tensor, View) or found.parts:
             raise malformed("a part of a sparse, nested or quantized tensor is no plain tensor")
+        if found.tensor.dtype not in BY_NAME:
+            raise malformed(f"a part of a tensor has the dtype {found.tensor.dtype}")
         if dtypes and (found.tensor.cast or found.tensor.dtype not in dtypes):
             raise malformed(f"a tensor's indices are {found.tensor.dtype}, not {dtypes[0]}")
         return found.tensor
@@ -128,7 +130,7 @@ def _size(value: Any) -> Any:
 def _viewed(r: Rebuilder, geometry: tuple[Any, ...], dtype: str | None, bits: Any) -> Rebuilt:
     storage = r.storage(geometry[0])
     dtype = dtype or storage.dtype
-    if dtype not in BY_NAME:
+    if dtype not in BY_NAME or dtype.startswith("float6_"):  # torch has no such dtype
         return Rebuilt(Unstorable(dtype))
     found = view(storage, dtype, geometry[1], _size(geometry[2]), geometry[3])
     if bits is not None:
@@ -174,7 +176,7 @@ def _moved(r: Rebuilder, record: Record) -> Rebuilt:
         return found
     if dtype.name not in BY_NAME or BY_NAME[dtype.name].packed:
         return Rebuilt(Unstorable(dtype.name))
-    return Rebuilt(replace(found.tensor, cast=dtype.name))
+    return Rebuilt(replace(r.dense(data), cast=dtype.name))
 
 
 def _sparse(r: Rebuilder, record: Record) -> Rebuilt:

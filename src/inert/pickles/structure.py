@@ -18,6 +18,7 @@ from inert.pickles.rebuilding import Rebuilder
 from inert.pickles.views import Tensor
 
 MAX_DEPTH = 200
+MAX_HOLDERS = 4_000_000  # tensors, dicts, lists and objects
 MAX_REPEATS = 500_000  # visits to shared values, beyond one for each opcode
 MAX_UNFOLDED = 100_000_000  # the values in plain data, counting shared ones each time
 MAX_NAME_BYTES = 200_000_000
@@ -67,11 +68,14 @@ class _Walk:
     def _survey(self, root: Any, rebuilder: Rebuilder) -> set[int]:
         """Open each value once, and find those that lead to a tensor."""
         nodes, parents, found = self._nodes, defaultdict(list), []
-        pending = [root] if type(root) in HOLDERS else []
+        pending = deque([(root, 0)] if type(root) in HOLDERS else [])
         while pending:
-            value = pending.pop()
+            value, depth = pending.popleft()
             if (key := id(value)) in nodes:
                 continue
+            self._check_depth(depth)
+            if len(nodes) + len(pending) > MAX_HOLDERS:
+                raise _refusal(f"it has more than the limit of {MAX_HOLDERS} lists and objects")
             node = nodes[key] = look_inside(value, rebuilder)
             if node.tensor is not None:
                 found.append(key)
@@ -80,7 +84,7 @@ class _Walk:
                 for _, child in edges:
                     if type(child) in HOLDERS:
                         parents[id(child)].append(key)
-                        pending.append(child)
+                        pending.append((child, depth + 1))
         live = set(found)
         while found:
             fresh = [key for key in parents.pop(found.pop(), ()) if key not in live]

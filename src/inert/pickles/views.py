@@ -172,4 +172,5 @@ def view(storage: Storage, dtype: str, offset: Any, shape: Any, strides: Any) ->
 def whole(storage: Storage) -> View:
     """View all of a storage as one row."""
     count = storage.data.size // ELEMENT_BYTES[storage.dtype]
-    return View(storage, storage.dtype, 0, (count,), (1,))
+    dtype = "uint8" if storage.dtype in PACKED_QUANTIZED else storage.dtype
+    return View(storage, QUANTIZED.get(dtype, dtype), 0, (count,), (1,))

@@ -12,7 +12,7 @@ from inert.errors import FormatError, TensorError, UsageError, listing, quote
 from inert.format.tensors import LazyTensor
 from inert.jobs.containers.contents import read_contents
 from inert.jobs.containers.detection import detect
-from inert.jobs.containers.folders import file_inside, find_weights
+from inert.jobs.containers.folders import file_inside, find_weights, is_hidden
 from inert.jobs.containers.values import lazy_tensor
 from inert.pickles.choice import Reason, choose, foreign
 from inert.pickles.views import Tensor
@@ -43,6 +43,12 @@ class Listing:
     key: str | None = None
     left_out: list[tuple[Reason, str, str]] = field(default_factory=list)
     foreign: list[str] = field(default_factory=list)
+
+    def describe(self) -> str:
+        """Name the format, and say so if `tensors` are not all that the checkpoint has."""
+        others = sum(reason != "value" for reason, _, _ in self.left_out)
+        entry = "" if self.key is None else f"entry {quote(self.key)}; "
+        return f"{self.format} ({entry}tensors left out: {others})" if others else self.format
 
     def lazy(self, chosen: Sequence[Named]) -> dict[str, LazyTensor]:
         """Make tensors readable, refusing what could not all be written."""
@@ -96,7 +102,10 @@ def place_of(source: Any, options: Options) -> tuple[Folder, str] | Folder | Sou
     """Find what a user's source is. An index comes with the folder that its shards are in."""
     path = path_of(source)
     if path is not None and is_index(path):
-        return folder_around(path, options)
+        folder, name = folder_around(path, options)
+        folder.settle()
+        file = folder.file(name)
+        return file if detect(file) else (folder, name)
     return locate(source, options)
 
 
@@ -105,14 +114,24 @@ def find_pickled(source: Any, options: Options) -> Listing | None:
     place = place_of(source, options)
     if isinstance(place, Folder):
         place.settle()
-        found = [weights.path for weights in find_weights(place, place.files(recursive=True))]
+        paths = place.files(recursive=True)
+        if any(map(_names_safetensors, paths)):
+            return None
+        found = [weights.path for weights in find_weights(place, paths)]
         if len(found) > 1:
             raise UsageError(f"{place.name}: it holds several models; give one of {listing(found)}")
         if not found:
             return None
         place = place, found[0]
+    elif isinstance(place, tuple) and _names_safetensors(place[1]):
+        return None
     files = files_at(*place) if isinstance(place, tuple) else Files(place.name, [place])
     return list_pickled(files) if files.pickled else None
+
+
+def _names_safetensors(path: str) -> bool:
+    """Tell where the safetensors reader's own error is the one to give."""
+    return ".safetensors" in path.lower() and not is_hidden(path)
 
 
 def list_pickled(files: Files, key: str | None = None, *, everything: bool = False) -> Listing:

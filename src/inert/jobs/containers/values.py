@@ -8,7 +8,7 @@ from functools import partial
 from math import prod
 
 from inert.errors import TensorError, quote
-from inert.format.dtypes import BY_NAME, Shape, header_shape
+from inert.format.dtypes import BY_NAME, header_shape
 from inert.format.tensors import Buffer, LazyTensor
 from inert.jobs.containers.parts import chunk_sizes, naming
 from inert.pickles.views import (
@@ -25,22 +25,26 @@ from inert.pickles.views import (
 
 def lazy_tensor(name: str, tensor: Tensor, file: str) -> LazyTensor:
     if isinstance(tensor, View):
-        return _lazy(tensor, tensor.shape, partial(_chunks, tensor))
-    if isinstance(tensor, Joined):
-        return _lazy(tensor.pieces[0], tensor.shape, partial(_joined, tensor))
-    if isinstance(tensor, Sparse):
-        return _lazy(tensor.values, tensor.shape, partial(_dense, tensor, f"{file}: {quote(name)}"))
-    assert isinstance(tensor, Unstorable)
-    raise TensorError(
-        f"{file}: tensor {quote(name)} is {quote(tensor.dtype)}, which safetensors cannot store; "
+        like, content = tensor, partial(_chunks, tensor)
+    elif isinstance(tensor, Joined):
+        like, content = tensor.pieces[0], partial(_joined, tensor)
+    elif isinstance(tensor, Sparse):
+        like, content = tensor.values, partial(_dense, tensor, f"{file}: {quote(name)}")
+    else:
+        assert isinstance(tensor, Unstorable), "a tensor with no values is never chosen"
+        raise _unstorable(file, name, tensor.dtype)
+    dtype = like.cast or ("uint8" if like.dtype in PACKED_QUANTIZED else like.dtype)
+    if dtype not in BY_NAME:
+        raise _unstorable(file, name, dtype)
+    code, size = BY_NAME[dtype].code, prod(tensor.shape) * ELEMENT_BYTES[dtype]
+    return LazyTensor(code, header_shape(code, tensor.shape), size, content)
+
+
+def _unstorable(file: str, name: str, dtype: str) -> TensorError:
+    return TensorError(
+        f"{file}: tensor {quote(name)} is {quote(dtype)}, which safetensors cannot store; "
         "leave it out with `inert convert --exclude`"
     )
-
-
-def _lazy(like: View, shape: Shape, content: object) -> LazyTensor:
-    name = like.cast or ("uint8" if like.dtype in PACKED_QUANTIZED else like.dtype)
-    code = BY_NAME[name].code
-    return LazyTensor(code, header_shape(code, shape), prod(shape) * ELEMENT_BYTES[name], content)
 
 
 def _chunks(view: View) -> Iterator[Buffer]:

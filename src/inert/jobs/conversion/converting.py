@@ -93,7 +93,6 @@ def _inputs(
     if isinstance(place, Source):
         return [_Input(Files(place.name, [place]))], {}
     if isinstance(place, tuple):
-        place[0].settle()
         return [_Input(files_at(*place), place[0], Weights(place[1]))], {}
     place.settle()
     paths = place.files(recursive=True)

@@ -38,9 +38,10 @@ class Reshaping:
                 f"the names are {listing(filtered, 5)}"
             )
         if not chosen and found.format != "safetensors":
-            held = listing([name for _, _, name in found.left_out], 5) or "nothing"
+            meta = [name for reason, _, name in found.left_out if reason == "meta"]
+            only = f", only meta tensors ({listing(meta, 5)})" if meta else ""
             raise FormatError(
-                f"{found.name}: it holds no tensor with values, only {held}; "
+                f"{found.name}: it holds no tensor with values{only}; "
                 "check that this is the weights file"
             )
         tensors = lazy_tensors(found.lazy(chosen))
