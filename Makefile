@@ -15,7 +15,7 @@ test: $(VENV)/.test
 	$(BIN)/lint-imports
 	$(BIN)/pytest
 
-# `make bench ONLY="local shards"` runs some of the modules in benchmarks/.
+# `make bench ONLY="local remote"` runs some of the modules in benchmarks/.
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
 

@@ -280,3 +280,20 @@ except OSError as error: print(type(error).__name__)
 def test_listing_imports_no_framework(saved):
     code = "import sys, inert; inert.open(sys.argv[1]).info('big'); print('numpy' in sys.modules)"
     assert run_python(code, saved) == "False\n"
+
+
+@linux_only
+def test_opening_and_closing_leaks_nothing(saved):
+    code = """
+import os, sys, inert
+def usage():
+    memory = int(open("/proc/self/status").read().split("VmRSS:")[1].split()[0])
+    return memory // 1024, len(os.listdir("/proc/self/fd")), len(list(open("/proc/self/maps")))
+for count in (1000, 100_000):
+    for _ in range(count):
+        with inert.open(sys.argv[1]) as checkpoint:
+            checkpoint["small"]
+    print(*usage())
+"""
+    before, after = (map(int, line.split()) for line in run_python(code, saved).splitlines())
+    assert max(b - a for a, b in zip(before, after, strict=True)) <= 1
