@@ -7,6 +7,7 @@ memory follows the number of opcodes and not the size of the arrays.
 import codecs
 import os
 import struct
+import warnings
 from collections.abc import Callable
 from typing import IO, Any
 
@@ -232,7 +233,8 @@ def _old_string(value: bytes | Span) -> str | Span:
 def _quoted(line: bytes) -> bytes:
     if len(line) < 2 or line[0] != line[-1] or line[0] not in b"'\"":
         raise ValueError
-    return line[1:-1].decode("unicode_escape").encode("latin1")
+    with warnings.catch_warnings(action="ignore"):  # an unknown escape stays as it is written
+        return codecs.escape_decode(line[1:-1])[0]
 
 
 def _decimal(line: bytes) -> int:
