@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+SECONDS ?= 600
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test bench gpu
+.PHONY: demo test bench fuzz gpu
 
 demo: $(VENV)/.base
 	PATH="$(abspath $(BIN)):$$PATH" python examples/demo.py
@@ -19,6 +20,10 @@ test: $(VENV)/.test
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
+# `make fuzz SECONDS=60 ONLY="header index"` sets the time for each target, and picks some.
+fuzz: $(VENV)/.fuzz
+	$(BIN)/python -m fuzz --seconds $(SECONDS) $(ONLY)
+
 # The GPU tests and benchmark. Both skip, and say why, where there is no CUDA GPU.
 gpu: $(VENV)/.bench $(VENV)/safetensors-next
 	$(BIN)/pytest tests/gpu
@@ -33,6 +38,6 @@ $(VENV)/.base: pyproject.toml
 	$(PIP) --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.bench $(VENV)/.fuzz: $(VENV)/.%: $(VENV)/.base
 	$(PIP) --editable ".[remote,sign]" --group $*
 	touch $@

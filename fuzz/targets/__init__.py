@@ -1,0 +1,7 @@
+"""One module for each parser. None needs atheris, so the tests run them too.
+
+`seeds()` yields valid inputs. `check(data)` returns if inert gives a right result or its own
+error, and raises otherwise. `WORDS` are tokens for the mutator to splice in.
+"""
+
+NAMES = ("header", "index", "pickles", "containers", "checksums")
