@@ -94,3 +94,9 @@ def test_a_wrong_edit_changes_nothing(path, edit):
     before = path.read_bytes()
     assert run_inert("meta", path, *edit).returncode == 2
     assert path.read_bytes() == before
+
+
+def test_diff_says_which_of_a_pickle_s_tensors_it_left_alone(path):
+    torch.save({"state_dict": {"w": torch.ones(1)}, "optimizer": {"m": torch.ones(1)}}, path)
+    done = run_inert("diff", path, path)
+    assert done.returncode == 0 and "Not compared" in done.stdout and "optimizer.m" in done.stdout

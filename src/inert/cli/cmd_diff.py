@@ -6,7 +6,7 @@ import click
 
 from inert.cli.options import PATH, json_option
 from inert.cli.terminal import progress_bar, show, show_json, table
-from inert.errors import quote
+from inert.errors import listing, quote
 
 if TYPE_CHECKING:
     from inert.jobs.comparison import Change, Difference
@@ -26,6 +26,8 @@ def command(a: str, b: str, json: bool) -> None:
         show_json(report)
     else:
         show(*table(_rows(report)), _totals(report))
+        if report.not_compared:
+            show(f"Not compared, being outside the weights: {listing(report.not_compared, 3)}")
     raise SystemExit(0 if report.equal else 1)
 
 

@@ -44,6 +44,7 @@ class Difference(Struct):
     changed: list[Change] = field(default_factory=list)
     unchanged: int = 0
     metadata: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    not_compared: list[str] = field(default_factory=list)  # a pickle's tensors besides its weights
 
 
 def diff(
@@ -52,6 +53,7 @@ def diff(
     """Compare two sources. A tensor is unchanged if its dtype, shape and bytes are the same."""
     old, new = open_model(a, storage_options), open_model(b, storage_options)
     report = Difference(old.name, new.name)
+    report.not_compared = sorted({*old.left_out, *new.left_out})
     report.added = sorted(new.tensors.keys() - old.tensors.keys())
     report.removed = sorted(old.tensors.keys() - new.tensors.keys())
     for key in sorted(old.metadata.keys() | new.metadata.keys()):
