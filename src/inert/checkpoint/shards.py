@@ -12,6 +12,8 @@ from inert.storage import parallel
 from inert.storage.folder import Folder
 from inert.storage.source import Source
 
+_NO_FILE = (errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENOTDIR, errno.ESPIPE)
+
 
 class OneFile:
     def __init__(self, file: TensorFile) -> None:
@@ -63,11 +65,7 @@ class Shards:
                 f"{self.name}: the shard {quote(path)} is a link that leaves the folder; "
                 "copy it in, or open it by itself"
             )
-        try:
-            self._sources[path] = folder.file(path)
-        except FileNotFoundError:
-            cause = f"{self.name} lists a shard that is missing; fetch it"
-            raise also(FileNotFoundError, errno.ENOENT, cause, folder.path(path)) from None
+        self._sources[path] = listed_shard(folder, path, self.name)
 
     def _open(self, path: str) -> TensorFile:
         if path not in self._opened:
@@ -89,6 +87,22 @@ class Shards:
             f"{self.name}: the index disagrees with the shard {quote(path)}, which {fault}; "
             "fetch the whole checkpoint again"
         )
+
+
+def listed_shard(folder: Folder, path: str, index_name: str) -> Source:
+    """Give a shard, blaming the index if its path leads to no file."""
+    try:
+        return folder.file(path)
+    except FileNotFoundError:
+        cause = f"{index_name} lists a shard that is missing; fetch it"
+        raise also(FileNotFoundError, errno.ENOENT, cause, folder.path(path)) from None
+    except OSError as error:
+        if error.errno not in _NO_FILE:
+            raise
+        raise FormatError(
+            f"{index_name}: the shard {quote(path)} is not a regular file; "
+            "fetch the whole checkpoint again"
+        ) from None
 
 
 def read_index(index: Source) -> dict[str, str]:

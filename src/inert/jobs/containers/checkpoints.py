@@ -7,12 +7,12 @@ from typing import Any
 from msgspec import Struct
 
 from inert.checkpoint.discovery import is_index
-from inert.checkpoint.shards import read_index
+from inert.checkpoint.shards import listed_shard, read_index
 from inert.errors import FormatError, TensorError, UsageError, listing, quote
 from inert.format.tensors import LazyTensor
 from inert.jobs.containers.contents import read_contents
 from inert.jobs.containers.detection import detect
-from inert.jobs.containers.folders import file_inside, find_weights, is_hidden
+from inert.jobs.containers.folders import file_inside, find_weights, is_hidden, require_inside
 from inert.jobs.containers.values import lazy_tensor
 from inert.pickles.choice import Reason, choose, foreign
 from inert.pickles.views import Tensor
@@ -94,7 +94,10 @@ def files_at(folder: Folder, path: str) -> Files:
     if not is_index(path):
         return Files(source.name, [source])
     index, parent = read_index(source), path[: path.rfind("/") + 1]
-    shards = [file_inside(folder, parent + shard) for shard in sorted(set(index.values()))]
+    shards = []
+    for shard in sorted(set(index.values())):
+        require_inside(folder, parent + shard)
+        shards.append(listed_shard(folder, parent + shard, source.name))
     return Files(source.name, shards, index)
 
 

@@ -64,7 +64,7 @@ class Target:
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
         except OSError as error:
-            if error.errno == errno.ENAMETOOLONG:
+            if error.errno in (errno.ENAMETOOLONG, errno.ELOOP):
                 return None
             if isinstance(error, PermissionError) and is_url(self.name):
                 return None  # how a bucket says that a file is not there
