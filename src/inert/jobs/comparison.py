@@ -56,7 +56,9 @@ def diff(
     report.not_compared = sorted({*old.left_out, *new.left_out})
     report.added = sorted(new.tensors.keys() - old.tensors.keys())
     report.removed = sorted(old.tensors.keys() - new.tensors.keys())
-    for key in sorted(old.metadata.keys() | new.metadata.keys()):
+    # A pickle has no metadata, so the `format` that `convert` gives it is no difference.
+    implied = set() if old.format == new.format == "safetensors" else {"format"}
+    for key in sorted((old.metadata.keys() | new.metadata.keys()) - implied):
         if (values := (old.metadata.get(key), new.metadata.get(key)))[0] != values[1]:
             report.metadata[key] = values
     shared = tracked({name: t for name, t in old.tensors.items() if name in new.tensors}, progress)

@@ -1,7 +1,7 @@
 """What every job works on: named lazy tensors, from a source of any kind."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ class Model:
     tensors: dict[str, LazyTensor]
     metadata: dict[str, str]
     files: dict[str, str]  # tensor name -> the file that holds it
+    left_out: list[str] = field(default_factory=list)  # a pickle's tensors besides its weights
 
 
 def open_model(source: Any, storage_options: Options = None) -> Model:
@@ -37,7 +38,7 @@ def open_model(source: Any, storage_options: Options = None) -> Model:
             raise
         tensors = pickled.lazy(pickled.tensors)
         files = {tensor.name: tensor.file for tensor in pickled.tensors}
-        return Model(pickled.name, pickled.describe(), tensors, pickled.metadata, files)
+        return Model(pickled.name, pickled.describe(), tensors, {}, files, pickled.other_tensors)
     files = {name: file.name for file in checkpoint.files() for name in file.entries}
     return Model(checkpoint.name, "safetensors", tensors, checkpoint.metadata, files)
 

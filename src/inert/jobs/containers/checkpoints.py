@@ -39,14 +39,18 @@ class Listing:
     format: str
     tensors: list[Named]
     sources: list[Source]
-    metadata: dict[str, str]
+    metadata: dict[str, str]  # for the result; a pickle has none of its own
     key: str | None = None
     left_out: list[tuple[Reason, str, str]] = field(default_factory=list)
     foreign: list[str] = field(default_factory=list)
 
+    @property
+    def other_tensors(self) -> list[str]:
+        return [name for reason, _, name in self.left_out if reason != "value"]
+
     def describe(self) -> str:
         """Name the format, and say so if `tensors` are not all that the checkpoint has."""
-        others = sum(reason != "value" for reason, _, _ in self.left_out)
+        others = len(self.other_tensors)
         entry = "" if self.key is None else f"entry {quote(self.key)}; "
         return f"{self.format} ({entry}tensors left out: {others})" if others else self.format
 
