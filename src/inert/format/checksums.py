@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,11 +10,15 @@ from inert.format.dtypes import Shape
 from inert.format.tensors import Buffer, flat
 from inert.format.text import parse_json
 
-if TYPE_CHECKING:
-    pass
-
 PREFIX = "inert.checksums."
 KEY = f"{PREFIX}v1"
+
+
+def preamble(name: str, dtype: str, shape: Shape) -> bytes:
+    """Give what a digest covers before the tensor's bytes."""
+    text, code = name.encode(), dtype.encode()
+    layout = f"<Q{len(text)}sQ{len(code)}s{1 + len(shape)}Q"
+    return struct.pack(layout, len(text), text, len(code), code, len(shape), *shape)
 
 
 class Digest:
@@ -24,10 +27,7 @@ class Digest:
     def __init__(self, name: str, dtype: str, shape: Shape) -> None:
         from blake3 import blake3
 
-        self._hasher: blake3 = blake3()
-        for text in (name.encode(), dtype.encode()):
-            self._hasher.update(struct.pack("<Q", len(text)) + text)
-        self._hasher.update(struct.pack(f"<{1 + len(shape)}Q", len(shape), *shape))
+        self._hasher: blake3 = blake3(preamble(name, dtype, shape))
 
     def through(self, chunks: Iterable[Buffer]) -> Iterator[Buffer]:
         """Pass chunks on, hashing each on its way."""
