@@ -144,3 +144,31 @@ def test_a_shard_cannot_pass_by_losing_its_digests(write, tmp_path):
     assert "'config.json'" in report.notes[0]
     edit_header(tmp_path / SHARD, lambda header: header.pop("__metadata__"))
     assert found(tmp_path) == {("unchecked", SHARD)}
+
+
+def test_tensors_of_any_size_verify_wherever_the_reads_cut_them(tmp_path):
+    rng = random.Random(0)
+    sizes = [rng.choice([0, 1, 16 << 10, 100_001, 512 << 10, 700_000]) for _ in range(80)]
+    tensors = {f"t{n:02}": np.frombuffer(rng.randbytes(size), "u1") for n, size in enumerate(sizes)}
+    inert.save(tensors, path := tmp_path / "m.safetensors", checksums=True)
+    assert found(path) == set()
+    damaged = [name for name in rng.sample(sorted(tensors), 12) if tensors[name].size]
+    for name in damaged:
+        after = sum(sizes[int(name[1:]) + 1 :])
+        flip(path, -after - rng.choice([1, tensors[name].size]))
+    assert found(path) == {("changed", name) for name in damaged}
+
+
+@pytest.mark.parametrize("output", ["out.safetensors", "out"])
+def test_what_convert_writes_with_checksums_verifies(tmp_path, run, output):
+    np.savez(source := tmp_path / "old.npz", a=TENSORS["a"], z=TENSORS["z"])
+    shards = ["--max-shard-size", "24"] if output == "out" else []
+    out = tmp_path / output
+    assert run("convert", source, out, *shards)[0] == 0
+    assert run("verify", out)[0] == 2
+    assert run("convert", source, out, *shards, "--checksums", "--force")[0] == 0
+    assert run("verify", out)[0] == 0
+    flip(max(tmp_path.rglob("*.safetensors")))
+    status, printed, _ = run("verify", out)
+    assert status == 1
+    assert "tensor 'z'" in printed

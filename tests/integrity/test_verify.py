@@ -204,3 +204,17 @@ def test_a_list_that_is_a_link_out_of_the_folder_is_not_read(model, tmp_path):
     (tmp_path / "secret").write_text("not to be shown")
     (model / "SHA256SUMS").symlink_to(tmp_path / "secret")
     assert found(model) == found(model / SHARD) == {("outside", "SHA256SUMS")}
+
+
+def test_the_companions_that_macos_writes_are_ordinary_files(model, run):
+    for name in (SHARD, INDEX):
+        (model / f"._{name}").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X")
+    assert run("hash", model, "--write")[0] == 0
+    assert found(model) == set()
+    flip(model / f"._{SHARD}")
+    assert found(model) == {("changed", f"._{SHARD}")}
+
+
+def test_a_link_through_a_file_is_named(model):
+    (model / "link").symlink_to("config.json/x")
+    assert found(model, structure_only=True) == {("missing", "link")}

@@ -4,10 +4,11 @@ import re
 from typing import NamedTuple
 
 from inert.errors import FormatError, UsageError, listing
+from inert.jobs.downloads import read_whole
 from inert.jobs.integrity import sums
 from inert.jobs.integrity.hashing import GIT, PROOFS, SHA256, compute
 from inert.jobs.integrity.report import Report
-from inert.jobs.integrity.target import Target, read_whole
+from inert.jobs.integrity.target import Target
 from inert.jobs.model import Progress
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_around, locate

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from inert.errors import UsageError, missing_extra, quote
+from inert.jobs.downloads import BOOKKEEPING, is_safetensors_index, read_whole
 from inert.jobs.integrity.report import Report
-from inert.jobs.integrity.target import BOOKKEEPING, SIGNATURE, Target, is_index, read_whole
+from inert.jobs.integrity.target import SIGNATURE, Target
 from inert.storage.atomic import local_sink
 from inert.storage.local import LocalFile
 
@@ -125,7 +126,7 @@ def signature_names(target: Target) -> list[str]:
 def _paths(target: Target, signature: StrPath | None) -> tuple[Path, Path]:
     if not target.is_local or target.folder is None:
         raise UsageError(f"{target.name}: signatures are for local paths; download the model")
-    if not target.is_folder and is_index(target.name):
+    if not target.is_folder and is_safetensors_index(target.name):
         raise UsageError(f"{target.name}: a signature covers a folder or one file; give the folder")
     usual = target.folder.path(signature_names(target)[0])
     return Path(target.name).resolve(), Path(signature or usual)

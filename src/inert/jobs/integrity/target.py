@@ -6,14 +6,13 @@ from typing import Any
 
 from inert.errors import FormatError
 from inert.format.shard_index import inner_path
+from inert.jobs.downloads import BOOKKEEPING
 from inert.jobs.integrity.report import Kind, Problem
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_around, is_url, locate, path_of
 from inert.storage.source import Source
 
 SIGNATURE = "model.sig"
-# What git and `hf download --local-dir` keep for themselves, and rewrite as they please.
-BOOKKEEPING = (".git/", ".cache/huggingface/")
 
 
 class Target:
@@ -82,7 +81,7 @@ class Target:
             return
         try:
             self.files[path] = self.folder.file(path)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             self._refuse("missing", path, "it is a link to nothing; fetch the file again")
         except OSError as error:
             if error.errno not in (errno.EISDIR, errno.ESPIPE, errno.ELOOP):
@@ -91,14 +90,3 @@ class Target:
 
     def _refuse(self, kind: Kind, path: str, detail: str) -> None:
         self.refused[path] = Problem(kind, path, detail)
-
-
-def is_index(path: str) -> bool:
-    name = path.rpartition("/")[2].lower()
-    return ".safetensors.index." in name and name.endswith(".json")
-
-
-def read_whole(source: Source, limit: int) -> bytes:
-    if source.size > limit:
-        raise FormatError(f"it has {source.size:,} bytes, and the limit is {limit:,}")
-    return source.read(0, source.size)

@@ -3,9 +3,10 @@
 from typing import Any
 
 from inert.errors import UsageError, listing
-from inert.jobs.integrity import lists, signing, sums, weights
+from inert.jobs.downloads import is_safetensors_index
+from inert.jobs.integrity import embedded, lists, signing, structure, sums
 from inert.jobs.integrity.report import Report
-from inert.jobs.integrity.target import Target, is_index
+from inert.jobs.integrity.target import Target
 from inert.jobs.model import Progress
 from inert.storage.locate import Options
 
@@ -33,14 +34,14 @@ def verify(
     report = Report(target.name)
     if target.is_folder and target.name.lower().startswith(("http://", "https://")):
         report.notes.append("a web folder cannot be listed, so files that were added go unseen")
-    files = weights.check_structure(target, report)
+    files = structure.check_structure(target, report)
     if key is not None:
         signing.check_signature(target, key, signature, report)
     else:
         for name in filter(target.beside, signing.signature_names(target)):
             report.notes.append(f"the signature {listing([name])} was not checked: it needs --key")
     if structure_only:
-        if report.ok and not target.refused and not report.checked[weights.STRUCTURE]:
+        if report.ok and not target.refused and not report.checked[structure.CHECK]:
             raise UsageError(f"{target.name}: there is no safetensors file here; check the path")
         report.notes.append("only the structure was checked, not the contents")
     else:
@@ -48,7 +49,7 @@ def verify(
         if against is not None:
             found.append(lists.hub_list(against, target, report, storage_options))
         lists.check_lists([each for each in found if each is not None], target, report, progress)
-        weights.check_digests(files, report, progress)
+        embedded.check_digests(files, report, progress)
     report.problems[:0] = target.refused.values()
     if not structure_only:
         _check_coverage(target, report)
@@ -57,7 +58,7 @@ def verify(
 
 def _check_coverage(target: Target, report: Report) -> None:
     """Say what no proof covered: taking a proof away must not be a way to pass."""
-    proofs = [paths for check, paths in report.checked.items() if check != weights.STRUCTURE]
+    proofs = [paths for check, paths in report.checked.items() if check != structure.CHECK]
     covered = {path for paths in proofs for path in paths}
     if not covered and report.ok:
         raise UsageError(
@@ -68,8 +69,8 @@ def _check_coverage(target: Target, report: Report) -> None:
     settled = covered | {sums.NAME, *signing.signature_names(target)}
     settled |= {problem.file for problem in report.problems}
     rest = [path for path in target.files if path not in settled]
-    bare = set(rest).intersection(report.checked[weights.STRUCTURE]) if covered else set()
-    bare = {path for path in bare if not is_index(path)}
+    bare = set(rest).intersection(report.checked[structure.CHECK]) if covered else set()
+    bare = {path for path in bare if not is_safetensors_index(path)}
     for path in sorted(bare):
         report.add("unchecked", path, "other files have checksums, and this one has none")
     if others := [path for path in rest if path not in bare]:

@@ -1,0 +1,83 @@
+"""Compare the tensors of safetensors files with the digests embedded in them."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from blake3 import blake3
+
+from inert.checkpoint.file import TensorFile
+from inert.errors import quote
+from inert.format import checksums
+from inert.format.entry import Entry
+from inert.jobs.integrity.reading import Reading, read_all
+from inert.jobs.integrity.report import Report
+from inert.jobs.model import Progress
+
+CHECK = "embedded checksums"
+
+Run = list[tuple[str, Entry]]
+
+_RUN_BYTES = 8 << 20
+_JOINED_BYTES = 100_000  # up to here, a copy costs less than hashing in two steps
+
+
+def check_digests(files: dict[str, TensorFile], report: Report, progress: Progress | None) -> None:
+    computed: dict[str, dict[str, str]] = {path: {} for path in files}
+    readings = []
+    for path, file in files.items():
+        for run in _runs(file) if file.digests is not None else ():
+            start, end = run[0][1].data_offsets[0], run[-1][1].data_offsets[1]
+            consume = partial(_hash_run, run, computed[path])
+            readings.append(Reading(file.source, file.start + start, end - start, consume))
+    read_all(readings, progress)
+    for path, file in files.items():
+        if file.digests is not None:
+            report.checked.setdefault(CHECK, []).append(path)
+            _compare(path, computed[path], file.digests, report)
+        elif any(key.startswith(checksums.PREFIX) for key in file.metadata or ()):
+            report.notes.append(f"{quote(path)} has checksums of a version that inert lacks")
+
+
+def _compare(path: str, actual: dict[str, str], stored: dict[str, str], report: Report) -> None:
+    if actual == stored:
+        return
+    for name in sorted(actual.keys() | stored.keys()):
+        if name not in stored:
+            report.add("unlisted", path, "it has no checksum, so it was added later", name)
+        elif name not in actual:
+            report.add("missing", path, "it has a checksum, but it is gone", name)
+        elif actual[name] != stored[name]:
+            report.add("changed", path, "it fails its checksum; fetch the file again", name)
+
+
+def _hash_run(run: Run, digests: dict[str, str], chunks: Iterator[memoryview]) -> None:
+    chunk, at = memoryview(b""), 0
+    for name, entry in run:
+        preamble = checksums.preamble(name, entry.dtype, entry.shape)
+        end = at + entry.nbytes
+        part = chunk[at:end]
+        # BLAKE3 uses its vector lanes only on input that arrives aligned, as one piece does.
+        if len(part) <= _JOINED_BYTES:
+            hasher = blake3(preamble + part)
+        else:
+            hasher = blake3(preamble).update(part)
+        while end > len(chunk):
+            end -= len(chunk)
+            if (following := next(chunks, None)) is None:  # another reading has failed
+                return
+            chunk = following
+            hasher.update(chunk[:end])
+        digests[name], at = hasher.hexdigest(), end
+    next(chunks, None)  # lets the last chunk count as progress
+
+
+def _runs(file: TensorFile) -> Iterator[Run]:
+    """Group neighbouring tensors, so that small ones do not cost a read each."""
+    run: Run = []
+    for name, entry in file.entries.items():
+        if run and entry.data_offsets[1] - run[0][1].data_offsets[0] > _RUN_BYTES:
+            yield run
+            run = []
+        run.append((name, entry))
+    if run:
+        yield run

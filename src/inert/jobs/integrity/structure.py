@@ -1,0 +1,73 @@
+"""Check that safetensors files are well formed, and that their indexes agree with them."""
+
+import posixpath
+import re
+
+from inert.checkpoint.file import TensorFile
+from inert.checkpoint.shards import read_index
+from inert.errors import FormatError, listing, quote
+from inert.format.header import LENGTH_BYTES
+from inert.jobs.downloads import is_mac_companion, is_safetensors_index
+from inert.jobs.integrity.report import Report
+from inert.jobs.integrity.target import Target
+
+CHECK = "structure"
+
+_NUMBERED = re.compile(r"(.*-)(\d{5})(-of-(\d{5})\b.*)")
+
+
+def check_structure(target: Target, report: Report) -> dict[str, TensorFile]:
+    """Validate each header, and each index against its shards. Give the valid files."""
+    indexes: dict[str, dict[str, set[str]]] = {}
+    files: dict[str, TensorFile] = {}
+
+    def invalid(path: str, error: FormatError) -> None:
+        report.add("invalid", path, str(error).removeprefix(f"{target.files[path].name}: "))
+
+    companions = {path for path, source in target.files.items() if is_mac_companion(path, source)}
+    for path in sorted(filter(is_safetensors_index, target.files.keys() - companions)):
+        try:
+            indexes[path] = _shards_of(path, target, report)
+        except FormatError as error:
+            invalid(path, error)
+    shards = {shard for index in indexes.values() for shard in index}
+    for path, source in target.files.items():
+        named = path in shards or (path.lower().endswith(".safetensors") and path not in companions)
+        if named or (not target.is_folder and source.read(LENGTH_BYTES, 2) == b'{"'):
+            try:
+                files[path] = TensorFile(source)
+            except FormatError as error:
+                invalid(path, error)
+    for path, index in indexes.items():
+        for shard in filter(files.__contains__, index):
+            if disputed := sorted(index[shard].symmetric_difference(files[shard].entries)):
+                detail = f"it and {quote(shard)} disagree about {listing(disputed)}"
+                report.add("invalid", path, f"{detail}; fetch the whole checkpoint again")
+    if target.is_folder:
+        for path in sorted({n for lone in files.keys() - shards for n in _neighbours(lone)}):
+            if target.find(path) is None:
+                report.add("missing", path, "the other shards' names call for it; fetch it")
+    report.checked[CHECK] = sorted([*files, *indexes])
+    return files
+
+
+def _shards_of(index: str, target: Target, report: Report) -> dict[str, set[str]]:
+    """Give the tensors that an index expects in each shard, and report the shards that are gone."""
+    listed: dict[str, set[str]] = {}
+    for name, shard in read_index(target.files[index]).items():
+        listed.setdefault(shard, set()).add(name)
+    shards = {}
+    for shard, names in listed.items():
+        path = posixpath.join(posixpath.dirname(index), shard)
+        if target.find(path) is None:
+            report.add("missing", path, f"{quote(index)} lists this shard; fetch it")
+        shards[path] = names
+    return shards
+
+
+def _neighbours(path: str) -> list[str]:
+    """Name the shards before and after a numbered one, which lost its index."""
+    if (match := _NUMBERED.fullmatch(path)) is None:
+        return []
+    number, count = int(match[2]), int(match[4])
+    return [f"{match[1]}{n:05}{match[3]}" for n in (number - 1, number + 1) if 0 < n <= count]
