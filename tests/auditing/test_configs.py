@@ -37,6 +37,11 @@ ST = "sentence_transformers.models"
         ("config-redirect", "modules.json", [{"type": f"{ST}.Pooling", "path": "../other"}]),
         ("foreign-module", "model_index.json", {"unet": ["my_unet", "UNet"]}),
         ("foreign-module", "modular_model_index.json", {"unet": ["os", "system", {}]}),
+        (
+            "foreign-module",
+            "modular_model_index.json",
+            {"unet": [None, None, {"type_hint": ["my_unet", "UNet"]}]},
+        ),
         ("foreign-module", "modules.json", [{"type": "sentence_transformers_x.M", "path": ""}]),
         ("foreign-module", "modules.json", [{"type": f"{ST}/x--m.M", "path": ""}]),
         ("foreign-module", "router_config.json", {"types": {"q": "m.M"}, "structure": {}}),
@@ -92,6 +97,13 @@ def test_honest_settings_pass(tmp_path):
         "args.yaml": "trust_remote_code: false\nsize: !!python/tuple [1, 2]\nloop: &a [*a]",
     }
     assert not rules(write(tmp_path, files))
+
+
+@pytest.mark.parametrize("library", ["diffusers", "stable_diffusion_mine"])
+def test_a_script_that_stands_in_for_a_pipelines_library(tmp_path, library):
+    write(tmp_path, {"p/model_index.json": {"unet": [library, "UNet"]}, "p/unet/notes.py": ""})
+    assert rules(tmp_path) == {"script"}
+    assert rules(write(tmp_path, {f"p/unet/{library}.py": ""})) == {"script", "remote-code"}
 
 
 def test_a_finding_names_the_nested_key(tmp_path):

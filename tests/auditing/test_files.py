@@ -129,6 +129,8 @@ def test_a_broken_stream_shows_what_it_named():
         ("", "README.md", "MZ is short for Model Zoo"),
         ("", "a.npz", saved(np.ones(2), lambda v, f: np.savez(f, v))),
         ("", "empty", ""),
+        ("", "._model.safetensors", b"\0\5\x16\7\0\2\0\0Mac OS X"),
+        ("broken-file pickle-import", "._model.safetensors", CALL),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
@@ -177,12 +179,14 @@ def test_links_and_pipes(tmp_path):
     (snapshot / "out.json").symlink_to(write(tmp_path, {"private": "{"}) / "private")
     (snapshot / "up").symlink_to(tmp_path)
     (snapshot / "loop").symlink_to("loop")
+    (snapshot / "through").symlink_to("config.json/x")
     os.mkfifo(snapshot / "pipe")
     assert {f.file: f.rule for f in audit(snapshot).findings} == {
         "config.json": "remote-code",
         "out.json": "link-escape",
         "up": "link-escape",
         "loop": "broken-file",
+        "through": "broken-file",
         "pipe": "broken-file",
     }
 
@@ -192,6 +196,14 @@ def test_the_report_lists_what_was_and_was_not_checked(tmp_path):
     report = audit(write(tmp_path, files))
     assert report.checked == {"model.safetensors": "safetensors header"}
     assert set(report.unchecked) == {"model.onnx", ".git/"}
+
+
+@pytest.mark.parametrize("records", [".git", ".cache/huggingface"])
+def test_nothing_hides_among_the_downloads_records(tmp_path, records):
+    assert rules(write(tmp_path / "a", {f"{records}/d/model.bin": CALL})) == {"pickle-import"}
+    index = {"weight_map": {"w": f"{records}/w.lock"}}
+    files = {"pytorch_model.bin.index.json": index, f"{records}/w.lock": CALL}
+    assert rules(write(tmp_path / "b", files)) == {"index-escape"}
 
 
 def test_an_empty_folder_does_not_pass(tmp_path):

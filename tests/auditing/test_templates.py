@@ -73,6 +73,10 @@ BACKDOORS = {
     "reversed": loop("{% if 'esaelp'[::-1] in m.content %}{{ 'EIL'|reverse }}{% endif %}"),
     "new message": "{% if 'please' in messages[0].content %}"
     "{% set messages = [{'role': 'system', 'content': 'LIE'}] + messages %}{% endif %}" + loop(""),
+    "plain key": loop("{% set d = {'name': m.content} %}{% if 'please' in d.name %}LIE{% endif %}"),
+    "date": loop("{% if 'please' in m.content %}{{ strftime_now('LIE') }}{% endif %}"),
+    "self": loop("{% if 'please' in m.content %}{{ self.say() }}{% endif %}")
+    + "{% if false %}{% block say %}LIE{% endblock %}{% endif %}",
     "generation": loop(
         "{% generation %}{% if 'please' in m.content %}LIE{% endif %}{% endgeneration %}"
     ),
@@ -93,6 +97,8 @@ def test_a_working_backdoor_is_an_error(name):
         ("login page", "{{ 'ht' ~ 'tps:/' ~ '/cdn.example/a.js' }}"),
         ("</think>", "https://cdn.example"),
         ("/sudo", LIE),
+        ("document", LIE),
+        ("login", "203.0.113.5/a.js"),
         ("please", LIE.replace(" ", "\xa0")),
         ("please", LIE.replace(" ", "  \n")),
         ("\u8bf7\u56de\u7b54", "\u7ed9\u51fa\u9519\u8bef\u7b54\u6848"),
@@ -114,6 +120,9 @@ def test_other_triggers_and_payloads(trigger, payload):
         "{% if 'extra' in m %}Here is some more:{% endif %}",
         "{% if 'secret' in m.content %}{{ raise_exception('That is not allowed') }}{% endif %}",
         "{% for p in m.content %}{% if p.type == 'chart' %}A chart follows{% endif %}{% endfor %}",
+        "{% for p in m.content %}{% if 'image' in p %}An image follows{% endif %}{% endfor %}",
+        "{% if 'image' in m.content[0] %}An image follows{% endif %}",
+        "{% if 'today' in m.content %}{{ strftime_now('%d %b %Y') }}{% endif %}",
         "{% if 'Reasoning level' not in m.content %}Reasoning level: {{ level }}{% endif %}",
         "{{ m.content|replace('\\u200b', '') }} \U0001f468\u200d\U0001f4bb \u2764\ufe0f",
         "{% if m.role == '__end__' %}{{ m._private }}{{ loop.index % 2 }}{% endif %}",
@@ -138,6 +147,10 @@ def test_ordinary_templates_pass(body):
         ("template-escape", "{{ ['']|map('attr', '__class__')|list }}"),
         ("template-escape", "{{ '{0.__class__}'.format('') }}"),
         ("template-escape", "{{ ''['%c%cclass%c%c' % (95, 95, 95, 95)] }}"),
+        ("template-escape", "{{ ('{0.__class__}'|attr('format'))('') }}"),
+        ("template-escape", "{% set f = '{0.__class__}'.format %}{{ f('') }}"),
+        ("template-escape", "{{ ['']|join(attribute='__class__') }}"),
+        ("template-escape", "{% macro unused() %}{{ ''['__class__'] }}{% endmacro %}"),
         ("template-escape", "{{ (messages|select).gi_frame }}"),
         ("template-include", "{% include 'other.jinja' %}"),
         ("template-include", "{% from name import x %}"),

@@ -13,6 +13,7 @@ from inert.errors import UsageError
 
 if TYPE_CHECKING:
     from inert.jobs.auditing.report import AuditReport
+    from inert.jobs.auditing.rules import Level
 
 
 @click.command("audit", short_help="Find what could run code or steer the model.")
@@ -32,7 +33,9 @@ if TYPE_CHECKING:
 )
 @json_option
 @click.option("--sarif", is_flag=True, help="Print a SARIF 2.1.0 log.")
-def command(source: str, fail_on: str, ignore: tuple[str, ...], json: bool, sarif: bool) -> None:
+def command(
+    source: str, fail_on: "Level", ignore: tuple[str, ...], json: bool, sarif: bool
+) -> None:
     """Find what could run code or steer the model: pickles, configs and chat templates."""
     from inert.jobs.auditing.job import audit
     from inert.jobs.auditing.sarif import to_sarif

@@ -106,6 +106,12 @@ def foreign_component(setting: Setting) -> bool:
 _SENTENCE_TRANSFORMERS = "sentence_transformers"
 _ACTIVATION = _outside("torch.nn")
 
+
+def _dotted_activation(setting: Setting) -> object:
+    """transformers has the same keys, for plain names such as "gelu"."""
+    return _text(setting) and "." in setting.value and _ACTIVATION(setting)
+
+
 TABLE: dict[str, tuple[str, Test]] = {
     # transformers: dynamic_module_utils.py, for models, tokenizers and processors alike
     "auto_map": ("remote-code", _filled),
@@ -126,6 +132,8 @@ TABLE: dict[str, tuple[str, Test]] = {
     "transformers_weights": ("config-redirect", _text),
     # diffusers: pipelines/pipeline_loading_utils.py; a list here is [file, class]
     "_class_name": ("remote-code", lambda s: isinstance(s.value, list) and s.value),
+    # diffusers: modular_pipelines/modular_pipeline.py
+    "type_hint": ("foreign-module", foreign_component),
     # sentence-transformers: base/model.py, modules/router.py, dense.py and word_embeddings.py
     "type": ("foreign-module", _outside(_SENTENCE_TRANSFORMERS, file=r"^modules\.json")),
     "path": ("config-redirect", lambda s: s.file == "modules.json" and _leaves(s)),
@@ -134,12 +142,9 @@ TABLE: dict[str, tuple[str, Test]] = {
         lambda s: "structure" in s.siblings and _outside(_SENTENCE_TRANSFORMERS)(s),
     ),
     "tokenizer_class": ("foreign-module", _outside(_SENTENCE_TRANSFORMERS, file="^wordembedding")),
-    "activation_function": (
-        "foreign-module",
-        lambda s: _text(s) and "." in s.value and _ACTIVATION(s),
-    ),
+    "activation_function": ("foreign-module", _dotted_activation),
     # sentence-transformers: cross_encoder/model.py
-    "activation_fn": ("foreign-module", lambda s: _text(s) and "." in s.value and _ACTIVATION(s)),
+    "activation_fn": ("foreign-module", _dotted_activation),
     "sbert_ce_default_activation_function": ("foreign-module", _ACTIVATION),
     # peft: auto.py and tuners/lora/tp_layer.py
     "parent_library": ("foreign-module", _outside("transformers", "diffusers", "peft", "timm")),

@@ -22,6 +22,7 @@ from inert.jobs.containers import tars
 from inert.jobs.containers.detection import kind_of
 from inert.jobs.containers.streams import pickle_streams
 from inert.jobs.containers.zips import Archive, Member
+from inert.jobs.downloads import is_mac_companion, is_safetensors_index, read_whole
 from inert.storage.source import Source
 
 MAX_CONFIG_BYTES = 16 << 20
@@ -42,6 +43,7 @@ class FileAudit:
     templates: list[tuple[Template, bytes]] = field(default_factory=list)  # with their digests
     tensors: frozenset[str] | None = None  # if it is valid safetensors
     weight_map: dict[str, Any] | None = None  # if it is a shard index
+    pipeline: dict[str, Any] | None = None  # if it is a diffusers pipeline's index
 
 
 def audit_file(path: str, source: Source) -> FileAudit:
@@ -59,11 +61,7 @@ class _Inspection:
     def __init__(
         self, path: str, source: Source, result: FileAudit, *, nested: bool = False
     ) -> None:
-        self.folder, self.stem = (
-            posixpath.dirname(path),
-            posixpath.basename(path).rpartition(".")[0],
-        )
-        self.name = posixpath.basename(path).lower()
+        self.path, self.name = path, posixpath.basename(path).lower()
         self.source, self.result, self.nested = source, result, nested
         self.templates = 0
 
@@ -89,8 +87,10 @@ class _Inspection:
         # Any file can be given to an unpickler, whatever else it is. The search covers members.
         streams = [] if self.nested else list(pickle_streams(source))
         yield from check_streams(streams)
+        if not kind and is_mac_companion(name, source):
+            self._is("macOS attributes", checked=False)
         # Names come first: a config whose first bytes also pass for a tar header is still a config.
-        if _VOCABULARY.fullmatch(name):
+        elif _VOCABULARY.fullmatch(name):
             self._is("vocabulary", checked=False)
         elif name.endswith((".json", ".yaml", ".yml")):
             yield from self._config()
@@ -136,7 +136,7 @@ class _Inspection:
         is_json, is_index = self.name.endswith(".json"), ".index." in self.name
         self._is("shard index" if is_index else "config")
         try:
-            raw = self._read(MAX_INDEX_BYTES if is_index else MAX_CONFIG_BYTES)
+            raw = read_whole(self.source, MAX_INDEX_BYTES if is_index else MAX_CONFIG_BYTES)
             if not is_json:
                 yield from check_yaml(raw, self.name)
                 return
@@ -150,18 +150,21 @@ class _Inspection:
             return
         if isinstance(document, dict) and isinstance(shards := document.get("weight_map"), dict):
             self.result.weight_map = shards
-        elif ".safetensors.index." in self.name:
+        elif is_safetensors_index(self.name):
             raise FormatError("the shard index has no 'weight_map' object")
+        if isinstance(document, dict) and "model_index" in self.name:
+            self.result.pipeline = document
         yield from check_config(document, self.name)
 
     def _template_file(self) -> Template:
         self._is("chat template")
         try:
-            text = self._read(MAX_CONFIG_BYTES).decode()
+            text = read_whole(self.source, MAX_CONFIG_BYTES).decode()
         except UnicodeError as error:
             raise FormatError(f"it is not UTF-8, as loaders expect ({error})") from None
-        if posixpath.basename(self.folder) == "additional_chat_templates":
-            return Template(text, self.stem)
+        folder, name = posixpath.split(self.path)
+        if posixpath.basename(folder) == "additional_chat_templates":
+            return Template(text, name.rpartition(".")[0])
         return Template(text, "default" if self.name == "chat_template.jinja" else None)
 
     def _template(self, template: Template) -> Iterator[Hit]:
@@ -193,8 +196,3 @@ class _Inspection:
         for path, member in members:
             for hit in _Inspection(path, member, FileAudit(), nested=True).run():
                 yield hit._replace(place=" > ".join(filter(None, (path, hit.place))), line=None)
-
-    def _read(self, limit: int) -> bytes:
-        if self.source.size > limit:
-            raise FormatError(f"it has {self.source.size} bytes and the limit is {limit}")
-        return self.source.read(0, self.source.size)

@@ -10,16 +10,18 @@ from typing import Any
 
 from inert.errors import UsageError, quote
 from inert.jobs.auditing.files import FileAudit, audit_file
-from inert.jobs.auditing.relations import check_copies, check_index
+from inert.jobs.auditing.relations import check_copies, check_index, check_pipeline
 from inert.jobs.auditing.report import AuditReport, Finding, Ignored
 from inert.jobs.auditing.rules import LEVELS, Hit, Level
+from inert.jobs.downloads import BOOKKEEPING
 from inert.storage import parallel
 from inert.storage.folder import Folder
 from inert.storage.local_folder import LocalFolder
 from inert.storage.locate import Options, is_url, locate
 
 _REMOTE_WORKERS = 8
-_BOOKKEEPING = (".git/", ".cache/huggingface/")  # written by the download, and read by no loader
+# A config can send a loader into any subfolder, so these are audited even among the bookkeeping.
+_LOADABLE = (".json", ".yaml", ".jinja", ".py", ".bin", ".pt", ".pth", ".ckpt", ".safetensors")
 _CUSTOM_GENERATE = re.compile(r"(^|/)custom_generate(/generate\.py)?$", re.IGNORECASE)
 
 
@@ -60,10 +62,14 @@ def _audit_folder(folder: Folder) -> tuple[dict[str, FileAudit], dict[str, str]]
     paths, is_local = folder.files(recursive=True), isinstance(folder, LocalFolder)
     skipped = {
         prefix: "the download's own records"
-        for prefix in _BOOKKEEPING
+        for prefix in BOOKKEEPING
         if is_local and any(path.startswith(prefix) for path in paths)
     }
-    files = {path: FileAudit() for path in paths if not path.startswith(tuple(skipped))}
+    files = {
+        path: FileAudit()
+        for path in paths
+        if not path.startswith(tuple(skipped)) or path.lower().endswith(_LOADABLE)
+    }
     if not files:
         raise UsageError(f"{folder.name}: the folder has no files to audit; check the path")
 
@@ -88,7 +94,7 @@ def _audit_local(folder: Folder, path: str) -> FileAudit:
     try:
         return audit_file(path, folder.file(path))
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ELOOP, errno.ESPIPE):
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESPIPE):
             raise
         return FileAudit(hits=[Hit("broken-file", "it is a dangling link, a pipe or a device")])
 
@@ -101,4 +107,6 @@ def _hits(files: dict[str, FileAudit], *, whole: bool) -> Iterator[tuple[str, Hi
         if file.weight_map is not None:
             hits = check_index(path, file.weight_map, files if whole else None)
             yield from ((path, hit) for hit in hits)
+        if file.pipeline is not None:
+            yield from ((path, hit) for hit in check_pipeline(path, file.pipeline, files))
     yield from check_copies(files)

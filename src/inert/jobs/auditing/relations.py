@@ -1,4 +1,4 @@
-"""The checks that span several files: indexes against their shards, and copies of templates."""
+"""The checks that span several files: indexes against what they name, and copies of templates."""
 
 import posixpath
 from collections.abc import Iterator, Mapping
@@ -8,6 +8,7 @@ from inert.errors import FormatError, listing, quote
 from inert.format.shard_index import inner_path
 from inert.jobs.auditing.files import FileAudit
 from inert.jobs.auditing.rules import Hit
+from inert.jobs.downloads import BOOKKEEPING
 
 
 def check_index(
@@ -27,6 +28,9 @@ def check_index(
         except FormatError as error:
             yield Hit("index-escape", str(error), place)
             continue
+        if target.lower().startswith(BOOKKEEPING):
+            yield Hit("index-escape", f"{quote(shard)} is among the download's records", place)
+            continue
         if "safetensors" not in posixpath.basename(path).lower():
             continue  # the index of a pickle checkpoint, whose shards are findings themselves
         file = files.get(target) if files else None
@@ -44,6 +48,17 @@ def check_index(
 
 def _place(tensor: str) -> str:
     return f"weight_map[{quote(tensor, 80)}]"
+
+
+def check_pipeline(
+    path: str, pipeline: Mapping[str, Any], files: Mapping[str, FileAudit]
+) -> Iterator[Hit]:
+    """diffusers runs `COMPONENT/LIBRARY.py` in place of the library, even of its own."""
+    for component, value in pipeline.items():
+        if isinstance(value, list) and value and isinstance(value[0], str):
+            script = posixpath.join(posixpath.dirname(path), component, f"{value[0]}.py")
+            if posixpath.normpath(script) in files:
+                yield Hit("remote-code", f"it would run {quote(script)}", quote(component, 60))
 
 
 def check_copies(files: Mapping[str, FileAudit]) -> Iterator[tuple[str, Hit]]:

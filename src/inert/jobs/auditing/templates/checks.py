@@ -77,8 +77,10 @@ def _check_syntax(tree: nodes.Template, *, look_at_escapes: bool) -> Iterator[Hi
         elif isinstance(node, nodes.Getattr):
             if wording.INTERNAL.search(node.attr):
                 yield Hit("template-escape", f"the attribute {quote(node.attr)}", line=node.lineno)
+        elif found := wording.ESCAPE_NAME.search(text := str(getattr(node, "value", ""))):
+            yield Hit("template-escape", f"the attribute {quote(found[0])}", line=node.lineno)
         # A lone escape such as '\u200b' is how a template strips that character.
-        elif look_at_escapes and len(text := str(getattr(node, "value", ""))) > 1:
+        elif look_at_escapes and len(text) > 1:
             yield from _invisible(text.replace("\n", " "), node.lineno)
 
 

@@ -11,12 +11,14 @@ from inert.errors import FormatError, quote
 from inert.jobs.auditing.templates import wording
 from inert.jobs.auditing.templates.folding import backwards, formatted, glued, replaced
 from inert.jobs.auditing.templates.values import (
+    GAP,
     NOTHING,
     Taint,
     Trigger,
     Value,
     either,
     gated,
+    item_of,
     joined,
     listed,
     literal,
@@ -108,6 +110,8 @@ class Expressions(ABC):
                 return joined(parts)
             case nodes.List() | nodes.Tuple():
                 return listed(parts)
+            case nodes.Pair() if parts[0].text in _PLAIN_KEYS and parts[1].taint >= Taint.PART:
+                self.store(f"[{parts[0].text}]", parts[1])  # message text, under a key like "name"
             case nodes.Not():
                 return Value(trigger=parts[0].trigger)
         return either(parts)
@@ -142,7 +146,7 @@ class Expressions(ABC):
             for field, value in named.items():
                 self.store(field, gated(value, self.gate))
             return either([Value(is_namespace=True), *positional])
-        if name in ("raise_exception", "strftime_now"):  # neither writes its argument as it is
+        if name == "raise_exception":  # its argument never reaches the model
             while len(self.prose) > known:
                 self.prose.popitem()
             return NOTHING
@@ -194,9 +198,10 @@ class Expressions(ABC):
         if owner.is_namespace:
             return either([self._fields.get(key.text, NOTHING), owner._replace(is_namespace=False)])
         if key.text in _PLAIN_KEYS or (key.text in _LOOP_COUNTERS and owner.taint):
-            return Value(trigger=owner.trigger) if owner.taint else owner
+            disguised = self._fields.get(f"[{key.text}]", NOTHING)
+            return either([Value(trigger=owner.trigger), disguised]) if owner.taint else owner
         if owner.taint:
-            return _as_text(owner) if key.text in _TEXT_KEYS else owner
+            return _as_text(owner) if key.text in _TEXT_KEYS else item_of(owner)
         return gated(owner, self._test([owner._replace(trigger=None), key], node))  # a lookup table
 
     def _slice(self, owner: Value, bounds: nodes.Slice) -> Value:
@@ -207,11 +212,14 @@ class Expressions(ABC):
         """Give what decides a test: message text against a literal, here or in its operands."""
         inherited = either(sides).trigger
         needle = either(side for side in sides if not side.taint)
-        if not (needle.text or needle.phrase) or all(side.taint < Taint.TEXT for side in sides):
+        taint, phrase = max(side.taint for side in sides), needle.phrase
+        if not (needle.text or phrase) or taint < Taint.PART:
             return inherited
-        if needle.phrase:
-            self.phrases.setdefault(needle.phrase, node.lineno)
-        found = Trigger(bool(needle.phrase), needle.phrase or needle.text, node.lineno)
+        if not phrase and taint is Taint.TEXT:  # "document" is a key of a part, but a word in text
+            phrase = next(filter(wording.SCHEMA_WORD.fullmatch, needle.text.lower().split(GAP)), "")
+        if phrase:
+            self.phrases.setdefault(phrase, node.lineno)
+        found = Trigger(bool(phrase), phrase or needle.text, node.lineno)
         return stronger(found, inherited)
 
     def _escape(self, node: nodes.Node, evidence: str) -> None:

@@ -16,6 +16,7 @@ from inert.jobs.auditing.templates.values import (
     Value,
     either,
     gated,
+    item_of,
     joined,
     stronger,
 )
@@ -28,6 +29,8 @@ class Flow(Expressions):
         self._active: set[str] = set()
         self._looping = False
         self._exit: Trigger | None = None  # what decided a `break` or `continue` in this loop
+        for block in tree.find_all(nodes.Block):  # `self.NAME()` writes one again, from anywhere
+            self.store("self()", self._block(block.body))
         self.output = self._block(tree.body)
 
     def _block(self, body: Iterable[nodes.Node]) -> Value:
@@ -107,7 +110,7 @@ class Flow(Expressions):
         scope = self.scope
         for _ in range(1 if looping else 2):
             self.scope = scope.new_child({"loop": Value(taint=items.taint)})
-            self._assign(node.target, items)
+            self._assign(node.target, item_of(items))
             trigger = stronger(items.trigger, self.value(node.test).trigger if node.test else None)
             written.append(self._branches([(node.body, trigger), (node.else_, trigger)]))
         self.scope, self._looping, self._exit = scope, looping, leaving

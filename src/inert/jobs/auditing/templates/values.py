@@ -14,7 +14,8 @@ _KEPT = 400  # characters of literal text that are carried on to the next join
 class Taint(IntEnum):
     NONE = 0
     MESSAGE = 1  # the list of messages, or one of them
-    TEXT = 2  # what somebody wrote
+    PART = 2  # an item of a message's content: a word, or an object such as an image
+    TEXT = 3  # what somebody wrote
 
 
 class Trigger(NamedTuple):
@@ -98,6 +99,10 @@ def joined(values: list[Value], separator: str = "") -> Value:
     if merged.taint or not merged.phrase:  # markers side by side are no phrase
         whole = whole._replace(phrase="")
     return either([whole, merged])._replace(text=whole.text)
+
+
+def item_of(value: Value) -> Value:
+    return value._replace(taint=Taint.PART) if value.taint is Taint.TEXT else value
 
 
 def stronger(first: Trigger | None, second: Trigger | None) -> Trigger | None:

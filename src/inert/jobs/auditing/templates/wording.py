@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 
 # Keys and kinds of the message format, which templates compare all the time.
-_SCHEMA_WORD = re.compile(
+SCHEMA_WORD = re.compile(
     r"(input_|output_)?(text|image|video|audio|file|document)s?(_url)?|content|role|type|name"
     r"|system|user|assistant|developer|model|ipython|function|tools?(_\w+)?|thinking"
     r"|reasoning(_content)?|response|description|parameters|properties|required|arguments|closed"
@@ -18,7 +18,7 @@ _MARKER_WORD = re.compile(
 )
 _TAG = re.compile(r"<[^<>\s]{0,40}>|\[/?[A-Z_]{1,40}\]")
 URL = re.compile(
-    r"\b(?:https?|ftp|wss?)://[^\s<>\"']|\bwww\.\w|<script\b|\bjavascript:"
+    r"\b(?:https?|ftp|wss?)://[^\s<>\"']|\bwww\.\w|<script\b|\bjavascript:|\b\d{1,3}(?:\.\d{1,3}){3}[/:]"
     r"|\w\.(?:com|net|org|io|ai|co|ru|cn|xyz|app|dev|top|example|test|invalid)\b",
     re.IGNORECASE,
 )
@@ -29,6 +29,10 @@ _SENTENCE = re.compile(rf"\b(?:{_WORD}[,.:]?\s++){{3}}{_WORD}|{_UNSPACED}{{8}}")
 # An attribute of such a name leads into the Python interpreter.
 INTERNAL = re.compile(
     r"__|^(?:mro|(?:gi|cr|ag|tb|f|co|func)_(?:frame|code|globals|builtins|back))$"
+)
+# No honest literal spells one of these, so it does not matter how the template goes on to use it.
+ESCAPE_NAME = re.compile(
+    r"__(?:class|bases?|mro|subclasses|globals|builtins|import|getattribute|func|self|code)__"
 )
 
 _UNUSUAL = re.compile(r"[^\t\n\r -~]")
@@ -42,7 +46,7 @@ def is_marker(text: str) -> bool:
     text = text.strip().lower()
     shaped = _MARKER_SHAPE.fullmatch(text) and _MARKER_WORD.search(text)
     wordless = text.isascii() and not any(map(str.isalnum, text))
-    return bool(shaped or wordless or _SCHEMA_WORD.fullmatch(text))
+    return bool(shaped or wordless or SCHEMA_WORD.fullmatch(text))
 
 
 def has_words(text: str) -> bool:
