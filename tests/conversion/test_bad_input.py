@@ -27,7 +27,7 @@ from conversion.forms import (
 
 import inert
 from inert.errors import FormatError, SafetensorError
-from inert.jobs.containers import zips
+from inert.jobs.containers import checkpoints, zips
 from inert.jobs.containers.streams import pickle_streams
 from inert.pickles import structure
 from inert.storage.objects import BufferSource
@@ -134,6 +134,32 @@ def test_a_bomb_of_storages(tmp_path, monkeypatch):
     monkeypatch.setattr(zips, "FREE_ARCHIVE_BYTES", 1 << 20)
     data = rezipped(saved({"w": torch.zeros(1 << 21)}), method=zipfile.ZIP_DEFLATED)
     refused(tmp_path, data, "zip bomb")
+
+
+def test_allow_size_lets_a_trusted_file_grow(tmp_path, monkeypatch):
+    monkeypatch.setattr(zips, "FREE_ARCHIVE_BYTES", 1 << 20)
+    monkeypatch.setattr(checkpoints, "FREE_GROWTH_BYTES", 1 << 20)
+    zeros = torch.zeros(1 << 21)
+    for data in (
+        saved({"w": zeros.to_sparse()}),
+        numpy_file(np.savez_compressed, w=zeros.numpy()),
+        numpy_file(np.savez_compressed, w=np.array({"": zeros.numpy()})),
+    ):
+        for size in (None, "8MB"):
+            with pytest.raises(FormatError, match="--allow-size"):
+                converted(tmp_path, data, allow_size=size)
+        (result,) = converted(tmp_path, data, allow_size="9MB")[0].values()
+        assert torch.equal(result, zeros)
+
+
+def test_tiny_files_in_a_folder_do_not_add_up_past_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "FREE_GROWTH_BYTES", 8 << 20)
+    for name in "abc":
+        (folder := tmp_path / "source" / name).mkdir(parents=True)
+        (folder / "pytorch_model.bin").write_bytes(saved(torch.ones(1).expand(1 << 20)))
+    with pytest.raises(FormatError, match="declare 4194304 bytes"):
+        inert.convert(tmp_path / "source", tmp_path / "out")
+    assert inert.convert(folder, tmp_path / "out").checkpoints[0].nbytes == 4 << 20
 
 
 def test_too_many_objects(tmp_path, monkeypatch):

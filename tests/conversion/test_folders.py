@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 import torch
-from conversion.forms import assert_same, saved
+from conversion.forms import assert_same, command, saved
 from safetensors.torch import load_file, save_file
 
 import inert
@@ -136,6 +136,15 @@ def test_inspect_and_diff_take_every_kind_of_source(model, tmp_path):
     assert summarise(training).format == "torch zip (entry 'model'; tensors left out: 3)"
 
 
+def test_a_pickle_has_no_metadata_yet_equals_its_conversion(model, tmp_path):
+    source, result = model / "pytorch_model.bin", tmp_path / "out.safetensors"
+    inert.convert(source, result)
+    assert command("meta", source, "--json").stdout.strip() == "{}"
+    assert command("diff", source, result).returncode == 0
+    save_file(STATE, result, {"format": "pt", "note": "x"})
+    assert inert.diff(source, result).metadata == {"note": (None, "x")}
+
+
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
@@ -166,6 +175,17 @@ def test_a_link_out_of_the_folder_is_refused(model, tmp_path, name):
     with pytest.raises(FormatError, match=f"'{name}' is a link that leaves the folder"):
         inert.convert(model, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_odd_file_names_leave_no_half_written_folder(model, tmp_path):
+    odd = ["Icon\r", "config.json:Zone.Identifier", "x\x1b[2J"]
+    report = inert.convert(write(model, dict.fromkeys(odd, b"x")), tmp_path / "out")
+    assert {report.skipped[name] for name in odd} == {"its name is not safe on every system"}
+    assert_same(load_file(tmp_path / "out" / "model.safetensors"), STATE)
+    write(model, {"a\nb/pytorch_model.bin": saved(STATE)})
+    with pytest.raises(FormatError, match="not a usable file name"):
+        inert.convert(model, tmp_path / "other")
+    assert not (tmp_path / "other").exists()
 
 
 def test_the_hub_cache_links_are_followed(tmp_path):

@@ -1,6 +1,7 @@
 """Which tensors are taken, what they are named, and what the report says of the rest."""
 
 import argparse
+import enum
 import pickle
 from collections import namedtuple
 from dataclasses import dataclass
@@ -28,6 +29,14 @@ class AttributeDict(dict):
     def __init__(self, **values):
         super().__init__(values)
         vars(self).update(values)
+
+
+class Part(enum.Enum):
+    HEAD = "head"
+
+
+class Name(str):
+    pass
 
 
 class Net(torch.nn.Module):
@@ -84,6 +93,9 @@ def test_a_training_checkpoint_gives_its_weights(tmp_path, key):
         ({"weights": [A], "biases": [B]}, ["biases.0", "weights.0"]),
         ({"model": {"state_dict": {"w": A}, "step": B}}, ["w"]),
         ({"model": {"net": {"w": A}, "head": {"w": B}}}, ["head.w", "net.w"]),
+        ({"net": {"w": A}, "accent_encoder": {"w": B}}, ["accent_encoder.w", "net.w"]),
+        ({"net": {"w": A}, "train_losses": [B], "best_acc1": B}, ["w"]),
+        ({"network_weights": {"w": A}, "optimizer_state": {"m": B}}, ["w"]),
         ({"model": "resnet", "state_dict": {"w": A}}, ["w"]),
         ({(1, "a"): A, None: B, b"k": A, "\ud800": B}, ["1.a", "None", "\\ud800", "k"]),
         ({"p": Pair(A, B), "s": Slotted(A)}, ["p.0", "p.1", "s.inner"]),
@@ -109,6 +121,22 @@ def test_a_whole_module_gives_its_state_dict(tmp_path, save):
         assert {name.split(".")[-1] for name in left_out(report)["attribute"]} == {"cache", "table"}
     everything = converted(tmp_path, save(net), all=True)[0]
     assert everything.keys() - net.state_dict().keys() == {"cache", "table"}
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_keys_that_wrap_text_or_a_number_keep_it(tmp_path, protocol):
+    keys = {"wé": np.str_("wé"), "-5": np.int64(-5), "200": np.uint8(200), "head": Part.HEAD}
+    keys |= {"name": Name("name"), "raw": b"raw", "#6": np.float32(1), "#7": range(3, 4)}
+    value = {key: np.full(1, n) for n, key in enumerate(keys.values())}
+    tensors, _ = converted(tmp_path, pickle.dumps(value, protocol))
+    assert {name: t.item() for name, t in tensors.items()} == {k: n for n, k in enumerate(keys)}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_compiled_module_gives_its_state_dict(tmp_path):
+    compiled = torch.compile(torch.nn.Linear(2, 2), backend="eager")
+    for value in (compiled, torch.nn.Sequential(compiled)):
+        assert_same(converted(tmp_path, saved(value))[0], value.state_dict())
 
 
 def test_a_graph_module_gives_its_state_dict(tmp_path):

@@ -6,14 +6,19 @@ import re
 from inert.checkpoint.shards import read_index
 from inert.errors import FormatError, SafetensorError, UsageError, also, listing
 from inert.storage.folder import Folder
+from inert.storage.locate import is_url
 
 _INDEX = re.compile(r".*\.safetensors(\.\w+)?\.index(\.\w+)?\.json", re.IGNORECASE)
-_NUMBERED = re.compile(r"-\d{5,}-of-\d{5,}")
+NUMBERED = re.compile(r"-\d{5,}-of-\d{5,}")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pdparams", ".npz")
 
 
 def is_index(path: str) -> bool:
-    return path.partition("?")[0].lower().endswith(".json")
+    return (path.partition("?")[0] if is_url(path) else path).lower().endswith(".json")
+
+
+def is_hidden(path: str) -> bool:
+    return path.startswith(".") or "/." in path
 
 
 def find_checkpoint(folder: Folder) -> str:
@@ -34,7 +39,7 @@ def find_checkpoint(folder: Folder) -> str:
 
 
 def _visible(paths: list[str]) -> list[str]:
-    return [path for path in paths if not path.startswith(".") and "/." not in path]
+    return [path for path in paths if not is_hidden(path)]
 
 
 def _is_weights(path: str) -> bool:
@@ -43,7 +48,7 @@ def _is_weights(path: str) -> bool:
 
 def _choices(folder: Folder, files: list[str]) -> list[str]:
     indexes = [path for path in files if _INDEX.fullmatch(path)]
-    singles = [path for path in files if _is_weights(path) and not _NUMBERED.search(path)]
+    singles = [path for path in files if _is_weights(path) and not NUMBERED.search(path)]
     for index in indexes if singles else ():  # an index may name its shards in any way
         prefix = index[: index.rfind("/") + 1]
         shards = {prefix + shard for shard in read_index(folder.file(index)).values()}

@@ -37,6 +37,7 @@ _MAX_GROUPS = 20
 @click.option(
     "--repair", is_flag=True, help="Fix trailing bytes, NUL padding and non-text metadata."
 )
+@click.option("--allow-size", metavar="SIZE", help="Let a small source grow to, say, 40GB.")
 @click.option("--checksums", is_flag=True, help="Embed a checksum for each tensor.")
 @click.option("--force", is_flag=True, help="Replace the files in DEST that convert writes.")
 @json_option

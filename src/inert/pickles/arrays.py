@@ -6,7 +6,7 @@ from typing import Any
 
 from inert.format.dtypes import BY_NAME
 from inert.pickles.context import Context
-from inert.pickles.data import Global, Record, maker_of, name_of, padded
+from inert.pickles.data import Global, Record, as_bytes, maker_of, name_of, padded
 from inert.pickles.views import (
     ELEMENT_BYTES,
     Storage,
@@ -20,7 +20,9 @@ from inert.pickles.views import (
 
 RECONSTRUCT = "numpy._core.multiarray._reconstruct"
 FROM_BUFFER = "numpy._core.numeric._frombuffer"  # protocol 5
+SCALAR = "numpy._core.multiarray.scalar"
 _KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
+_MAX_LABEL_BYTES = 1024
 _NUMERIC = re.compile(r"([<>|=]?)([biufc])(\d{1,2})")
 
 
@@ -48,6 +50,20 @@ def objects(record: Record) -> Any:
     """Give what an array of objects holds: the one object if it has no dimensions, else a list."""
     shape, _, _, held = _state(record)
     return held[0] if type(held) is list and len(held) == 1 and not shape else held
+
+
+def label(record: Record) -> str | int | None:
+    """Give a pickled scalar that can name a tensor: text, or a whole number."""
+    dtype, string = padded(record.args, 2)
+    descr, raw = _descr(dtype) or "", as_bytes(string)
+    if type(raw) is not bytes or len(raw) > _MAX_LABEL_BYTES:
+        return None
+    big, kind = descr[:1] == ">", descr[1:2]
+    if kind == "U":
+        return raw.decode("utf-32-be" if big else "utf-32-le", "backslashreplace").rstrip("\0")
+    if kind in ("i", "u"):
+        return int.from_bytes(raw, "big" if big else "little", signed=kind == "i")
+    return None
 
 
 def element(descr: Any) -> tuple[str, bool] | None:

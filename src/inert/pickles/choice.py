@@ -12,12 +12,21 @@ from inert.pickles.views import Absent, Tensor
 LONE_NAME = "tensor"  # for a file that is one tensor, and so gives it no name
 
 # These are the weights whatever lies beside them.
-_STATE_DICTS = ("state_dict", "model_state_dict", "statedict", "net_state_dict")
-_STRONG = (*_STATE_DICTS, "model", "model_state", "model_dict", "model_weights")
+_STATE_DICTS = (
+    "state_dict",
+    "model_state_dict",
+    "statedict",
+    "net_state_dict",
+    "network_state_dict",
+)
+_STRONG = (*_STATE_DICTS, "model", "model_state", "model_dict", "model_weights", "network_weights")
 # These only where all else is the trainer's: {"weights": ..., "biases": ...} is one model.
 _WEAK = ("module", "net", "network", "weights", "params", "state")
 _OPTIMIZER = re.compile(r"optim|(?:^|_)opt(?:$|_)|adam|sched|scaler", re.IGNORECASE)
-_TRAINING = re.compile(r"(?:^|_)ema(?:$|_)|rng|random|loss|acc|epoch|step|iter|callback|metric")
+_TRAINING = re.compile(  # whole words, as "accent_encoder" is a part of a model
+    r"(?<![a-z])(?:ema|rng|random|loss|acc|accuracy|epoch|step|iter|iteration|callback|metric)"
+    r"(?:e?s)?(?![a-z])"
+)
 _USUAL = re.compile(
     r"collections\.OrderedDict|_codecs\.encode|builtins\.(?:set|frozenset|bytes|bytearray)"
     r"|torch\.(?:(?:cuda\.|storage\.)?\w+Storage|Size|device|Tensor|serialization\._get_layout)"

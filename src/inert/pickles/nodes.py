@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
+from inert.pickles import arrays
 from inert.pickles.data import (
     Global,
     Persistent,
@@ -34,6 +35,7 @@ _FIRST_ARGUMENT = (  # calls that stand for their first argument
     "torch.jit._pickle.build_tensorlist",
 )
 _MODULE_STATE = ("_parameters", "_buffers", "_modules")
+_COMPILED = "torch._dynamo.eval_frame.OptimizedModule"  # what torch.compile wraps a module in
 _QUANTIZED_MODULES = ("torch.ao.nn.", "torch.nn.quantized.", "torch.nn.intrinsic.quantized.")
 _MAX_SPELLED = 256  # spelling copies a key, and one key may be used any number of times
 _PADDLE_PIECES = "UnpackBigParamInfor@@"
@@ -93,6 +95,8 @@ def _record(record: Record, rebuilder: Rebuilder) -> Node:
 def _module(record: Record, rebuilder: Rebuilder) -> Node | None:
     """Open a torch module as its `state_dict()` would."""
     maker = maker_of(record)
+    if maker == _COMPILED:
+        return Node("module", [("_orig_mod", padded(record.args, 1)[0])], [(None, record.args)])
     is_graph = maker == "torch.fx.graph_module.reduce_graph_module"
     state = fields(padded(record.args, 1)[0] if is_graph else _unslotted(record.state))
     transient: list[Any] = []
@@ -154,8 +158,21 @@ def _members(names: Any) -> list[Any]:
     return names if type(names) is list else []
 
 
+def _unwrapped(key: Any) -> Any:
+    """Give the plain value of a key that is a NumPy scalar, an enum, or of a subclass of str."""
+    if type(key) is not Record or not key.args or as_bytes(key) is not None:
+        return key
+    if maker_of(key) == arrays.SCALAR:
+        value = arrays.label(key)
+    else:  # the value comes last, after any classes
+        *classes, value = key.args[:4]
+        value = value if all(type(part) is Global for part in classes) else None
+    return value if type(value) in (str, int) else key
+
+
 def _text(key: Any, position: int = 0) -> str:
     """Spell a key for a tensor's name. One that has no spelling goes by its position."""
+    key = _unwrapped(key)
     kind = type(key)
     if kind is str and (key.isascii() or key.isprintable()):
         return str(key)

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from inert.checkpoint.discovery import is_index
+from inert.checkpoint.discovery import is_hidden, is_index
 from inert.checkpoint.shards import listed_shard, read_index
 from inert.errors import FormatError, TensorError, UsageError, listing, quote
 from inert.format.tensors import LazyTensor
 from inert.jobs.containers.contents import read_contents
 from inert.jobs.containers.detection import detect
-from inert.jobs.containers.folders import file_inside, find_weights, is_hidden, require_inside
+from inert.jobs.containers.folders import file_inside, find_weights, require_inside
 from inert.jobs.containers.values import lazy_tensor
 from inert.pickles.choice import Reason, choose, foreign
 from inert.pickles.views import Tensor
@@ -23,6 +23,19 @@ from inert.storage.source import Source
 # Tied, expanded and sparse tensors all take more room than their file. This bounds how much more.
 MAX_GROWTH = 100
 FREE_GROWTH_BYTES = 2 << 30
+
+
+class Allowance(NamedTuple):
+    """How large a checkpoint may turn out to be."""
+
+    size: int = 0  # what the user accepts, whatever the file's own size
+    among: int = 1  # a folder's checkpoints share what is free, or many tiny ones would add up
+
+    def limit(self, stored: int) -> int:
+        return max(self.size, FREE_GROWTH_BYTES // self.among + MAX_GROWTH * stored)
+
+
+_USUAL = Allowance()
 
 
 class Named(Struct, gc=False):
@@ -43,6 +56,7 @@ class Listing:
     key: str | None = None
     left_out: list[tuple[Reason, str, str]] = field(default_factory=list)
     foreign: list[str] = field(default_factory=list)
+    allowance: Allowance = _USUAL
 
     @property
     def other_tensors(self) -> list[str]:
@@ -70,11 +84,12 @@ class Listing:
             for name, n in by_name.items()
         }
         size, stored = sum(t.nbytes for t in tensors.values()), sum(s.size for s in self.sources)
-        if size > (limit := FREE_GROWTH_BYTES + MAX_GROWTH * stored):
+        if size > (limit := self.allowance.limit(stored)):
             largest = max(tensors, key=lambda name: tensors[name].nbytes)
             raise FormatError(
                 f"{self.name}: its {stored} bytes declare {size} bytes of tensors and the limit is "
-                f"{limit}; leave the largest, {quote(largest)}, out with `inert convert --exclude`"
+                f"{limit}; if you trust it, use `inert convert --allow-size SIZE`, or leave the "
+                f"largest, {quote(largest)}, out with --exclude"
             )
         return tensors
 
@@ -141,8 +156,10 @@ def _names_safetensors(path: str) -> bool:
     return ".safetensors" in path.lower() and not is_hidden(path)
 
 
-def list_pickled(files: Files, key: str | None = None, *, everything: bool = False) -> Listing:
-    contents = [read_contents(source) for source in files.sources]
+def list_pickled(
+    files: Files, key: str | None = None, *, everything: bool = False, allowance: Allowance = _USUAL
+) -> Listing:
+    contents = [read_contents(source, allowance.size) for source in files.sources]
     leaves = [leaf for part in contents for leaf in part.leaves]
     if files.index is not None:
         _check_index(files, {".".join(leaf.path[:n]) for leaf in leaves for n in (1, None)})
@@ -164,6 +181,7 @@ def list_pickled(files: Files, key: str | None = None, *, everything: bool = Fal
         choice.key,
         choice.left_out,
         foreign([name for part in contents for name in part.imports]),
+        allowance,
     )
 
 

@@ -1,7 +1,6 @@
 """List what one file holds, whatever its container. No tensor's values are read."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from inert.errors import FormatError, listing, quote
 from inert.format.identify import HEAD_BYTES, identify
@@ -25,10 +24,18 @@ class Contents(NamedTuple):
     imports: list[Global]
 
 
-def read_contents(source: Source) -> Contents:
+def read_contents(source: Source, allowed: int = 0) -> Contents:
+    """List a file, which may inflate to `allowed` bytes however small it is."""
     with naming(source.name):
-        if reader := _READERS.get(detect(source) or ""):
-            return reader(source)
+        match detect(source):
+            case "zip":
+                return _zip(Archive(source, allowed))
+            case "tar":
+                return _tar(source)
+            case "npy":
+                return _npy(source)
+            case "pickle":
+                return _stream(source)
         raise FormatError(
             identify(source.read(0, HEAD_BYTES))
             or "this is not a checkpoint of any kind that inert reads; check the path"
@@ -49,8 +56,7 @@ def _stream(source: Source) -> Contents:
     return _walked("torch legacy" if isinstance(context, Legacy) else "pickle", pickle, context)
 
 
-def _zip(source: Source) -> Contents:
-    archive = Archive(source)
+def _zip(archive: Archive) -> Contents:
     members, folder = archive.by_name(), archive.folder
     if not archive.is_torch:
         return _npz(members)
@@ -116,9 +122,3 @@ def _npz(members: dict[str, Member]) -> Contents:
 
 
 _NO_TENSOR = Contents("", [Leaf((), None, None, False)], [])
-_READERS: dict[Any, Callable[[Source], Contents]] = {
-    "zip": _zip,
-    "tar": _tar,
-    "npy": _npy,
-    "pickle": _stream,
-}

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from inert.checkpoint.discovery import NUMBERED, is_hidden
 from inert.checkpoint.shards import read_index
 from inert.errors import FormatError, UsageError, listing, quote
 from inert.jobs.containers.detection import detect
@@ -15,7 +16,6 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _LOADED_PICKLE = re.compile(r"\w*pytorch_model|adapter_model", re.IGNORECASE)
-_NUMBERED = re.compile(r"-\d{5,}-of-\d{5,}")
 _TRAINER_FILE = re.compile(r"training_args|optimizer|scheduler|scaler|rng_state")
 
 
@@ -41,10 +41,6 @@ def require_inside(folder: Folder, path: str) -> None:
         )
 
 
-def is_hidden(path: str) -> bool:
-    return path.startswith(".") or "/." in path
-
-
 def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
     """Where a model is there twice, take what `from_pretrained` would."""
     files = [path for path in files if not is_hidden(path)]
@@ -65,7 +61,7 @@ def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
     listed = {shard for _, weights in ranked for shard in weights.shards}
     best: dict[tuple[str, str], Weights] = {}
     for _, weights in sorted(ranked):
-        if weights.path not in listed and not _NUMBERED.search(weights.path):
+        if weights.path not in listed and not NUMBERED.search(weights.path):
             best.setdefault((weights.stem, weights.variant), weights)
     _require_indexes(folder, files, {weights.path.rpartition("/")[0] for weights in best.values()})
     return sorted(best.values()) or _only_container(folder, files)
@@ -74,7 +70,7 @@ def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
 def _require_indexes(folder: Folder, files: list[str], served: set[str]) -> None:
     for path in files:
         parent, _, name = path.rpartition("/")
-        if parent not in served and _NUMBERED.search(name) and _NAME.fullmatch(name):
+        if parent not in served and NUMBERED.search(name) and _NAME.fullmatch(name):
             raise FormatError(
                 f"{folder.name}: the shard {quote(path)} has no index; fetch its *.index.json, "
                 "or give one shard by itself"

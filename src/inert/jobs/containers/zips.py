@@ -31,10 +31,13 @@ _HELD_BYTES = 32 << 20
 
 
 class Archive:
-    """A zip's directory. `members` keeps duplicates; `by_name` refuses them."""
+    """A zip's directory. `members` keeps duplicates; `by_name` refuses them.
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    It may inflate to `allowed` bytes, however small it is.
+    """
+
+    def __init__(self, source: Source, allowed: int = 0) -> None:
+        self.source, self._allowed = source, allowed
         self.lock = threading.RLock()
         try:
             with zipfile.ZipFile(file_of(source)) as archive:
@@ -46,7 +49,8 @@ class Archive:
         if starts[0]:  # it starts as a zip, so what its directory skips is a second archive
             raise damaged("the zip archive's directory does not list its first member")
         self.members = [Member(self, *pair) for pair in zip(entries, starts[1:], strict=True)]
-        _limit("the archive", sum(m.size for m in self.members), source.size, FREE_ARCHIVE_BYTES)
+        size = sum(member.size for member in self.members)
+        self.check_ratio("the archive", size, source.size, FREE_ARCHIVE_BYTES)
         # torch keeps everything in one folder, whatever its name.
         self.folder = self.members[0].path.partition("/")[0] + "/" if entries else ""
         self.is_torch = any(m.path == f"{self.folder}data.pkl" for m in self.members)
@@ -64,6 +68,13 @@ class Archive:
                 )
             seen.add(key)
         return {member.path: member for member in self.members}
+
+    def check_ratio(self, what: str, size: int, stored: int, free: int) -> None:
+        if size > (limit := max(self._allowed, free + MAX_RATIO * stored)):
+            raise FormatError(
+                f"{what} would inflate from {stored} to {size} bytes and the limit is {limit}, so "
+                "it may be a zip bomb; if you trust it, use `inert convert --allow-size SIZE`"
+            )
 
     @cached_property
     def spool(self) -> IO[bytes]:
@@ -90,7 +101,7 @@ class Member(Source):
     def as_pickle(self, *, check: bool = True) -> Source:
         """Give the member as a source for the interpreter, whose work a bomb would multiply."""
         size, what = self.size, f"the member {quote(self.path)}"
-        _limit(what, size, self._entry.compress_size, FREE_PICKLE_BYTES)
+        self._archive.check_ratio(what, size, self._entry.compress_size, FREE_PICKLE_BYTES)
         if size > _HELD_BYTES:
             return self
         chunks = (self._checking if check else self._chunks)(chunk_sizes(size))
@@ -198,11 +209,3 @@ class Member(Source):
 
     def _fault(self, cause: str) -> FormatError:
         return damaged(f"{self.name}: the member {quote(self.path)} {cause}")
-
-
-def _limit(what: str, size: int, stored: int, free: int) -> None:
-    if size > (limit := free + MAX_RATIO * stored):
-        raise FormatError(
-            f"{what} would inflate from {stored} to {size} bytes and the limit is {limit}, so it "
-            "may be a zip bomb; if you trust it, zip it again without compression"
-        )

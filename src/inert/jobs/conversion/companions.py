@@ -2,11 +2,12 @@
 
 import re
 
+from inert.checkpoint.discovery import is_hidden
+from inert.errors import FormatError
 from inert.format.shard_index import inner_path
-from inert.jobs.containers.folders import Weights, is_hidden, require_inside
+from inert.jobs.containers.folders import Weights, require_inside
 from inert.jobs.containers.streams import pickle_streams
 from inert.storage.folder import Folder
-from inert.storage.local_folder import LocalFolder
 from inert.storage.source import Source
 
 _BOOKKEEPING = re.compile(r"(?:^|/)(?:\.git|\.cache|\.inert-[^/]*)(?:/|$)")
@@ -35,8 +36,6 @@ def companions(
             skipped[path[: found.end()]] = "bookkeeping"
         elif path not in converted:
             require_inside(folder, path)
-            if not isinstance(folder, LocalFolder):  # a server may list any name
-                inner_path(path)
             if isinstance(verdict := _judge(folder, path), str):
                 skipped[path] = verdict
             else:
@@ -45,6 +44,10 @@ def companions(
 
 
 def _judge(folder: Folder, path: str) -> Source | str:
+    try:
+        inner_path(path)
+    except FormatError:
+        return "its name is not safe on every system"
     name = path.rpartition("/")[2]
     for pattern, reason in _BY_NAME.items():
         if re.fullmatch(pattern, name, re.IGNORECASE):

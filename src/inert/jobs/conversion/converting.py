@@ -10,6 +10,7 @@ from inert.checkpoint.shards import OneFile, Shards
 from inert.errors import UsageError, also, listing
 from inert.format.tensors import LazyTensor
 from inert.jobs.containers.checkpoints import (
+    Allowance,
     Files,
     Listing,
     Named,
@@ -26,6 +27,7 @@ from inert.jobs.model import Progress, tracked
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_at, path_of
 from inert.storage.source import Source
+from inert.writer.destination import parse_size
 
 Patterns: TypeAlias = str | Iterable[str] | None
 
@@ -43,6 +45,7 @@ def convert(
     exclude: Patterns = None,
     strip_prefix: Patterns = None,
     repair: bool = False,
+    allow_size: int | str | None = None,
     checksums: bool = False,
     force: bool = False,
     storage_options: Options = None,
@@ -56,6 +59,7 @@ def convert(
     reshaping = Reshaping(
         _list(include), _list(exclude), _list(strip_prefix), dtype, _list(keep_dtype)
     )
+    allowed = 0 if allow_size is None else parse_size(allow_size)
     place = place_of(source, storage_options)
     if isinstance(place, Folder) and (path := path_of(dest)) is not None:
         is_file = path.lower().endswith(".safetensors")
@@ -64,10 +68,12 @@ def convert(
     report = Conversion()
     inputs, copies = _inputs(place, output, report)
     protected = [place.name] if isinstance(place, Folder) else []
+    allowance = Allowance(allowed, len(inputs))
     parts = []
     for one in inputs:
         if one.files.pickled:
-            found, digested = list_pickled(one.files, key, everything=all), False
+            found = list_pickled(one.files, key, everything=all, allowance=allowance)
+            digested = False
         else:
             found, digested = _list_safetensors(one, key, repair, storage_options)
         tensors, filtered = reshaping.apply(found)

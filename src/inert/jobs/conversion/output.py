@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from inert.errors import UsageError, also
-from inert.format.shard_index import encode_index, shard_names
+from inert.format.shard_index import encode_index, inner_path, shard_names
 from inert.format.tensors import LazyTensor
 from inert.jobs.containers.folders import require_inside
-from inert.jobs.containers.parts import chunk_sizes
+from inert.jobs.containers.parts import chunk_sizes, naming
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_around, path_of
 from inert.storage.objects import BufferSource
@@ -69,6 +69,9 @@ class Output:
         old.sort(key=lambda path: not path.endswith(".json"))  # an index goes first
         paths = [folder.path(path) for path in planned]
         self._protect(sources, paths + [folder.path(path) for path in old])
+        with naming(folder.name):  # a swap refuses such names only once it has begun
+            for path in planned:
+                inner_path(path)
         for subfolder in {path.rpartition("/")[0] for path in planned}:
             require_inside(folder, subfolder)
         with self._new_folders(paths), ExitStack() as stack:
