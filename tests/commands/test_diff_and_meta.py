@@ -4,9 +4,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import W, assert_same, build, entry, run_inert
+from support import W, assert_same, build, entry, posix_only, run_inert
 
 import inert
+from inert.jobs.metadata import edit_metadata
 
 
 def changed(a, b):
@@ -100,3 +101,23 @@ def test_diff_says_which_of_a_pickle_s_tensors_it_left_alone(path):
     torch.save({"state_dict": {"w": torch.ones(1)}, "optimizer": {"m": torch.ones(1)}}, path)
     done = run_inert("diff", path, path)
     assert done.returncode == 0 and "Not compared" in done.stdout and "optimizer.m" in done.stdout
+
+
+@posix_only
+def test_a_question_mark_in_a_path_is_no_query(tmp_path):
+    inert.save({"a": W, "b": W}, tmp_path / "what?", max_shard_size=8)
+    edit_metadata(str(tmp_path / "what?"), {"k": "v"})
+    assert_same(inert.load(tmp_path / "what?"), {"a": W, "b": W})
+
+
+@posix_only
+@pytest.mark.parametrize("limit", [8, 99])
+def test_an_edit_never_undoes_a_save_that_lands_meanwhile(tmp_path, limit):
+    def save_at_the_end(done, total):
+        if done == total:
+            inert.save({"a": -W, "b": -W}, tmp_path, max_shard_size=limit)
+
+    inert.save({"a": W, "b": W}, tmp_path, max_shard_size=limit)
+    with pytest.raises(inert.errors.FileChangedError):
+        edit_metadata(str(tmp_path), {"k": "v"}, progress=save_at_the_end)
+    assert_same(inert.load(tmp_path), {"a": -W, "b": -W})

@@ -114,3 +114,17 @@ def test_autograd_notices_a_filled_parameter():
     opened({"w": torch.zeros(2)}).load_into({"w": weight})
     with pytest.raises(RuntimeError, match="inplace"):
         loss.backward()
+
+
+def test_a_mistyped_keep_does_not_pass_for_one():
+    checkpoint = opened({"w": torch.ones(2).to(torch.float8_e4m3fn), "w_scale": torch.ones(1)})
+    with pytest.raises(TensorError, match="matches none"):
+        checkpoint.load("F16", keep="*.scale")
+
+
+def test_overlapping_targets_must_agree():
+    target, values = torch.zeros(2, 2), torch.tensor([[1.0, 2], [3, 4]])
+    opened({"a": values, "b": values.T}).load_into({"a": target, "b": target.T})
+    assert torch.equal(target, values)
+    with pytest.raises(TensorError, match="shares memory"):
+        opened({"a": values, "b": values}).load_into({"a": target, "b": target.T})

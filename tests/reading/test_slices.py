@@ -90,6 +90,7 @@ def test_torch_s_own_spellings(file):
     whole, part = torch.tensor(WHOLE), inert.open(file, "torch").slice("w")
     assert torch.equal(part[[slice(1, 3), slice(0, 2)]], whole[1:3, :2])
     assert torch.equal(part[torch.tensor([1, 0, 0, 1], dtype=torch.uint8)], whole[[0, 3]])
+    assert torch.equal(part[np.array([1, 0, 0, 1], "u1")], whole[[0, 3]])
     assert torch.equal(part[torch.tensor(2), :, [1, 0]], whole[2, :, [1, 0]])
 
 

@@ -76,11 +76,25 @@ def test_shards_need_a_folder(path):
 
 
 def test_recover_finishes_a_swap_but_stays_in_the_folder(tmp_path):
-    folder, outside, temporary = tmp_path / "m", tmp_path / "keep", f".inert-{'0' * 16}.tmp"
+    folder, outside, temporary = (
+        tmp_path / "m",
+        tmp_path / "keep.safetensors",
+        f".inert-{'0' * 16}.tmp",
+    )
     folder.mkdir(), outside.touch()
     inert.save({"w": W}, folder / temporary)
-    for remove, code in ((["../keep"], 2), ([], 0)):
+    for remove, code in ((["../keep.safetensors"], 2), (["config.json"], 2), ([], 0)):
         journal = {"version": 1, "remove": remove, "add": {"model.safetensors": temporary}}
         (folder / JOURNAL_NAME).write_text(json.dumps(journal))
         assert run_inert("recover", folder).returncode == code
     assert outside.exists() and names(folder) == ["model.safetensors"]
+
+
+def test_an_index_is_no_destination(tmp_path):
+    with pytest.raises(inert.SafetensorError, match="give its folder"):
+        inert.save({"w": W}, tmp_path / "model.safetensors.index.json")
+
+
+def test_recover_removes_what_a_killed_save_left(tmp_path):
+    (tmp_path / f".inert-{'0' * 16}.tmp").touch()
+    assert run_inert("recover", tmp_path).returncode == 0 and names(tmp_path) == []

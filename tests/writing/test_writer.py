@@ -110,3 +110,13 @@ def test_a_swallowed_write_failure_still_publishes_nothing(path, tmp_path):
         with pytest.raises(inert.SafetensorError, match="changed"):
             writer.add("t", lazy)
     assert not path.exists()
+
+
+def test_changing_folder_does_not_move_the_destination(tmp_path, monkeypatch):
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with inert.Writer("out", max_shard_size=8) as writer:
+        writer.add("a", W)
+        monkeypatch.chdir("other")
+        writer.add("b", W)
+    assert list(inert.load(tmp_path / "out")) == ["a", "b"]

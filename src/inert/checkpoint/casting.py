@@ -36,19 +36,18 @@ def plan_casts(
     """Choose the tensors to cast, given each one's dtype. `option` is how the user says `keep`."""
     target = cast_dtype(dtype)
     narrow = [name for name, code in dtypes.items() if DTYPES[code].floating and BITS[code] <= 8]
-    if narrow and keep is None:
+    globs = [keep] if isinstance(keep, str) else list(keep or ())
+    kept = {name for name in dtypes if any(name == g or fnmatchcase(name, g) for g in globs)}
+    if narrow and (keep is None or (globs and not kept)):
         raise TensorError(
             f"the checkpoint has 8-bit or 4-bit floats ({listing(narrow, 3)}), whose scales a "
             f"cast would spoil; name the tensors that stay as they are with {option}, "
-            "for example '*scale*'"
+            "for example '*scale*'" + (f" ({listing(globs)} matches none)" if globs else "")
         )
-    globs = [keep] if isinstance(keep, str) else list(keep or ())
     return {
         name: target
         for name, code in dtypes.items()
-        if code in CASTABLE
-        and code != target
-        and not any(name == glob or fnmatchcase(name, glob) for glob in globs)
+        if code in CASTABLE and code != target and name not in kept
     }
 
 

@@ -1,7 +1,7 @@
 """Fill existing tensors from a checkpoint, after checking that all of it can be done."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from itertools import groupby
@@ -14,7 +14,7 @@ from inert.checkpoint.file import TensorFile
 from inert.errors import TensorError, listing, quote
 from inert.format.checksums import Digest
 from inert.format.dtypes import header_shape
-from inert.format.tensors import blocks
+from inert.format.tensors import Buffer, blocks
 from inert.frameworks import registry, staging
 from inert.frameworks.base import CARRIERS, Region, Target
 from inert.frameworks.sharing import holders
@@ -22,7 +22,7 @@ from inert.storage import parallel
 from inert.storage.parallel import Task
 from inert.storage.source import Piece
 
-_CURE = "give it a target of a wider dtype"
+_CURE = "the targets are now partly filled; give it one of a wider dtype"
 
 
 class Unmatched(NamedTuple):
@@ -62,6 +62,15 @@ def fill(
             "(strict=False lets missing and unexpected ones pass):\n  " + "\n  ".join(problems)
         )
     transfer(targets, homes)
+    # Views that overlap in other ways can only be compared once they are filled.
+    inside = [(name, tied[name]) for name in targets if tied.get(name, name) != name]
+    for name in sorted({name for pair in inside for name in pair if name in targets}):
+        held = registry.of_type(tensors[name].__class__).export(tensors[name]).chunks()
+        if _digest(held) != _digest(_chunks(homes[name], name, targets[name])):
+            raise TensorError(
+                f"{checkpoint}: tensor {quote(name)} shares memory with another, whose stored "
+                "values disagree and have overwritten it; load only one of them"
+            )
     return unmatched
 
 
@@ -82,17 +91,17 @@ def _drop_repeats(targets: dict[str, Target], homes: Mapping[str, TensorFile]) -
     for name, target in list(targets.items()):
         other = first.setdefault(target.region, name)
         if other != name and target.region.start != target.region.end:
-            if _digest(homes[name], name, target) != _digest(homes[other], other, target):
+            if len({_digest(_chunks(homes[n], n, target)) for n in (name, other)}) > 1:
                 problems.append(f"{quote(name)}: tied to {quote(other)}, but stored differently")
             del targets[name]
     return problems
 
 
-def _digest(file: TensorFile, name: str, target: Target) -> str:
-    return Digest("", "", ()).of(_chunks(file, name, target))
+def _digest(chunks: Iterable[Buffer]) -> str:
+    return Digest("", "", ()).of(chunks)
 
 
-def _chunks(file: TensorFile, name: str, target: Target) -> Any:
+def _chunks(file: TensorFile, name: str, target: Target) -> Iterator[Buffer]:
     if file.entries[name].dtype == target.dtype:
         return file.chunks(name)
     return cast_chunks(file.lazy(name), target.dtype, f"{file.name}: tensor {quote(name)}", _CURE)

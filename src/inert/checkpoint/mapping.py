@@ -139,6 +139,10 @@ class Checkpoint(Mapping[str, Any]):
         from inert.checkpoint.filling import fill
 
         if not isinstance(tensors, Mapping):
+            if not hasattr(tensors, "state_dict"):
+                raise UsageError(
+                    f"load_into takes a dict or a module, not {type(tensors).__name__}"
+                )
             tensors = tensors.state_dict()
         homes = {name: file for file in self.files() for name in file.entries}
         return fill(self.name, homes, tensors, strict=strict)

@@ -1,5 +1,6 @@
 """`inert.open` and `inert.load`."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -32,7 +33,7 @@ def open_checkpoint(
     """
     path = path_of(source)
     place: Any
-    if path is not None and is_index(path):
+    if path is not None and is_index(path) and not os.path.isdir(path):
         place, path = folder_around(path, storage_options)
     else:
         place, path = locate(source, storage_options), None

@@ -32,6 +32,9 @@ class RawTensor(NamedTuple):
     shape: Shape
     data: Any
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return RawTensor, (self.dtype, self.shape, bytearray(self.data))
+
 
 class LazyTensor(Struct, gc=False):
     """A tensor on its way from a source to a sink.

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 
 from inert.errors import TensorError, UsageError
@@ -32,6 +34,7 @@ _VIEWED = {code: d for code, d in TORCH_DTYPES.items() if CARRIERS[code].name !=
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _from_numpy = torch.from_numpy
+_size_of = attrgetter("size")
 
 
 class Adapter(Framework):
@@ -54,17 +57,15 @@ class Adapter(Framework):
             self.empty = partial(_empty, device)
 
     def wrap(self, array: Array, dtype: str) -> Any:
+        if not (array.size and self.wants_values):  # numpy's empty arrays have odd strides
+            return _empty(self.device or "cpu", array.shape, dtype)
         tensor = _from_numpy(array)  # with a storage of its own, of exactly its size
         if dtype in _VIEWED:
             tensor = tensor.view(_VIEWED[dtype])
-        if self.device is None:
-            return tensor
-        if not self.wants_values:
-            return torch.empty(tensor.shape, dtype=tensor.dtype, device=self.device)
-        return tensor.to(self.device)
+        return tensor if self.device is None else tensor.to(self.device)
 
     def wrap_all(self, arrays: list[Array], dtypes: list[str]) -> Iterable[Any]:
-        if self.device is not None or len(set(dtypes)) != 1:
+        if self.device is not None or len(set(dtypes)) != 1 or not all(map(_size_of, arrays)):
             return super().wrap_all(arrays, dtypes)
         tensors, viewed = map(_from_numpy, arrays), _VIEWED.get(dtypes[0])  # with no Python loop
         return tensors if viewed is None else map(torch.Tensor.view, tensors, repeat(viewed))
@@ -188,6 +189,7 @@ def _is_number(item: Any) -> bool:
 
 
 def _index_item(item: Any) -> Any:
-    if not isinstance(item, torch.Tensor):
-        return item
-    return (item.bool() if item.dtype is torch.uint8 else item).cpu().clone().numpy()
+    if isinstance(item, torch.Tensor):
+        item = item.cpu().clone().numpy()
+    is_mask = isinstance(item, np.ndarray) and item.dtype == np.uint8
+    return item.astype(bool) if is_mask else item

@@ -41,11 +41,19 @@ def edit_metadata(
         return {k: v for k, v in {**(metadata or {}), **changes}.items() if k not in removals}
 
     files = checkpoint.files()
+    folder, name = folder_around(checkpoint.name)
+
+    def require_current() -> None:
+        """Keep an edit from putting old tensors back over a save that landed meanwhile."""
+        for file in files:
+            if not folder.is_current(file.source):
+                raise file.source.changed()
+
     if not is_index(checkpoint.name):
         with sink_at(checkpoint.name, durable=True) as sink:
             _rewrite(files[0], tensors, edited(files[0].metadata), sink)
+            require_current()
         return edited(old)
-    folder, index = folder_around(checkpoint.name)
     with ExitStack() as stack:
         new = {}
         for path, file in checkpoint.shards().items():
@@ -53,12 +61,17 @@ def edit_metadata(
             stack.callback(sink.discard)
             _rewrite(file, tensors, edited(file.metadata), sink)
             sink.finish()
-        text = memoryview((stored := folder.file(index)).read(0, stored.size))
-        sink = new[index] = folder.create(index, durable=True)
+        text = memoryview((stored := folder.file(name)).read(0, stored.size))
+        sink = new[name] = folder.create(name, durable=True)
         stack.callback(sink.discard)
         sink.write([text], len(text))
         sink.finish()
-        folder.swap(new, lambda: reversed(new), durable=True)
+
+        def stale() -> list[str]:
+            require_current()
+            return list(reversed(new))
+
+        folder.swap(new, stale, durable=True)
     return edited(old)
 
 

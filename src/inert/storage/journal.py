@@ -96,7 +96,11 @@ def recover(folder: str) -> bool:
     """Put right a folder whose swap was cut short. Tell whether new files were put in place."""
     os.listdir(folder)  # a mistyped path is an error, not a folder with nothing to do
     with system.folder_lock(folder):
-        return replay(folder)
+        finished = replay(folder)
+        for name in os.listdir(folder):
+            if _TEMPORARY.fullmatch(name):  # left by a save that was killed before its swap
+                os.unlink(os.path.join(folder, name))
+        return finished
 
 
 def require_settled(folder: str) -> None:
@@ -122,7 +126,8 @@ def _read(folder: str) -> _Journal | None:
         journal = msgspec.json.decode(LocalFile(path).read(0, MAX_INDEX_BYTES), type=_Journal)
         if journal.version != 1 or not journal.add:
             raise FormatError("its version is unknown")
-        if not all(map(_TEMPORARY.fullmatch, journal.add.values())):
+        weights = all(".safetensors" in n.lower() or n in journal.add for n in journal.remove)
+        if not (weights and all(map(_TEMPORARY.fullmatch, journal.add.values()))):
             raise FormatError("it lists files that inert did not write")
         root = os.path.realpath(folder)
         for name in (*journal.remove, *journal.add):

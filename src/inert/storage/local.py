@@ -24,7 +24,7 @@ class _Descriptor:
 
     __slots__ = ("fd",)
     # Past this many, files are reopened for each read, and any number can be open at once.
-    KEPT = 128
+    KEPT = system.descriptor_share()
     live: ClassVar[set[int]] = set()
 
     def __init__(self, fd: int) -> None:

@@ -46,6 +46,7 @@ class FileObjectSource(Source):
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file = file
         self._lock = threading.Lock()
+        self._process = os.getpid()
         self.name = name
         file.seek(0, os.SEEK_END)
         self.size = file.tell()
@@ -54,6 +55,11 @@ class FileObjectSource(Source):
         return FileObjectSource, (self._file, self.name)
 
     def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
+        if os.getpid() != self._process and not isinstance(self._file, io.BytesIO):
+            raise UsageError(
+                f"{self.name}: forks may share this file object's position, and so read wrong "
+                "bytes; open it by path, or again in each process"
+            )
         with self._lock:
             self._file.seek(offset)
             for view in map(flat, buffers):
@@ -75,6 +81,8 @@ def file_object_source(file: Any) -> Source:
         raise UsageError(f"{name}: the file cannot seek; pass its bytes, from read()")
     if type(file) is io.BytesIO:
         return BufferSource(file.getvalue(), name)
+    if type(file).__module__ == "tempfile" and hasattr(file, "file"):
+        file = file.file
     plain = type(file) in (io.BufferedReader, io.BufferedRandom)
     if type(file.raw if plain else file) is io.FileIO and system.reads_at_offsets():
         file.flush()  # reads by offset share no position with the caller, or with a fork

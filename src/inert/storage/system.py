@@ -100,6 +100,12 @@ def spare_memory() -> int:
 # Reading
 
 
+def descriptor_share() -> int:
+    """Count the descriptors that can stay open without starving the rest of the program."""
+    limit = os.sysconf("SC_OPEN_MAX") if POSIX else 0
+    return min(1024, limit // 4) if limit >= 0 else 1024
+
+
 def map_file(fd: int, offset: int, size: int, *, sequential: bool = True) -> mmap.mmap | None:
     """Map from a page-aligned offset, copy-on-write and holding no descriptor.
 

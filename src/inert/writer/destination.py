@@ -52,6 +52,8 @@ class Destination:
         self.is_local = path is not None and not is_url(path)
         if path is not None and (path.endswith(("/", os.sep)) or os.path.isdir(path)):
             self.folder = folder_at(path, storage_options)
+        elif path is not None and path.lower().endswith(".index.json"):
+            raise UsageError(f"{path} names an index, not a place for tensors; give its folder")
         elif self.limit is not None:
             if path is None or path.lower().endswith(".safetensors") or os.path.isfile(path):
                 raise UsageError(

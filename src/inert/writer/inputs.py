@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from operator import index
-from typing import Any
+from typing import Any, cast
 
 from inert.errors import TensorError, UsageError, also, quote
 from inert.format.checksums import without_digests
@@ -15,8 +15,8 @@ from inert.frameworks import registry
 def lazy_tensors(tensors: Mapping[str, Any]) -> dict[str, LazyTensor]:
     if not isinstance(tensors, Mapping):
         raise UsageError(f"expected a dict of names to tensors, got {type(tensors).__name__}")
-    if hasattr(tensors, "lazy"):  # an open checkpoint streams, whatever its size and dtypes
-        tensors = tensors.lazy()
+    if hasattr(type(tensors), "lazy"):  # an open checkpoint streams, whatever its size and dtypes
+        tensors = cast(Any, tensors).lazy()
     return {tensor_name(name): lazy_tensor(name, tensor) for name, tensor in tensors.items()}
 
 

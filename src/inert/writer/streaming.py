@@ -1,5 +1,6 @@
 """`inert.Writer`."""
 
+import os
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ from inert.errors import TensorError, UsageError, quote
 from inert.format.shard_index import SINGLE_NAME
 from inert.format.tensors import LazyTensor
 from inert.storage.atomic import PendingFile
-from inert.storage.locate import Options
+from inert.storage.locate import Options, is_url, path_of
 from inert.storage.sink import Sink
 from inert.writer.destination import Destination, Shard
 from inert.writer.encoding import EncodedFile
@@ -34,6 +35,8 @@ class Writer:
         *,
         storage_options: Options = None,
     ) -> None:
+        if (path := path_of(dest)) and not is_url(path):
+            dest = os.path.join(os.getcwd(), path)  # the caller may change folder before `close`
         self._destination = Destination(dest, max_shard_size, durable, storage_options)
         self._metadata = clean_metadata(metadata)
         self._checksums = checksums

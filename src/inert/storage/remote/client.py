@@ -50,7 +50,10 @@ class Client:
                     self._require_success(response, name)
                     yield response, url
                     return
-                target = urljoin(url, response.headers["Location"])
+                try:
+                    target = urljoin(url, response.headers["Location"])
+                except ValueError:
+                    raise OSError(errno.EPROTO, "the server redirects to no URL", name) from None
                 if parse_url(target).scheme not in ("https", parse_url(url).scheme):
                     cause = "the server redirects to a less safe kind of URL, which is not followed"
                     raise OSError(errno.EPROTO, cause, name)

@@ -16,6 +16,7 @@ from urllib3 import BaseHTTPResponse
 
 from inert.format.entry import MAX_HEADER_BYTES
 from inert.format.tensors import Buffer
+from inert.storage import system
 from inert.storage.local import LocalFile
 from inert.storage.remote.client import Client
 from inert.storage.remote.faults import PassingFault, retrying
@@ -69,6 +70,9 @@ class HttpFile(RemoteSource):
                 self._use_ranges = False
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             copy = self._copy or self._download()
+            if not system.reads_at_offsets():  # threads would share the file's position
+                copy.read_run(offset, buffers, size)
+                return
         copy.read_run(offset, buffers, size)
 
     @property
@@ -77,7 +81,7 @@ class HttpFile(RemoteSource):
 
     def _meet(self) -> None:
         with self._get(range(HEAD_BYTES)) as response:
-            self._version = None if self._immutable else _version(response)
+            self._version = None if self._immutable or _is_young(response) else _version(response)
             self.is_web_page = response.headers.get("Content-Type", "").startswith("text/html")
             self._use_ranges = response.status != 200
             if response.status == 416:  # an empty file has no first byte
@@ -161,7 +165,13 @@ class HttpFile(RemoteSource):
 
 
 def _version(response: BaseHTTPResponse) -> str | None:
-    return response.headers.get("ETag") or response.headers.get("Last-Modified")
+    tag = response.headers.get("ETag", "W/")  # a weak tag may stay when the bytes change
+    return response.headers.get("Last-Modified") if tag.startswith("W/") else tag
+
+
+def _is_young(response: BaseHTTPResponse) -> bool:
+    """Tell whether the version is this very second, in which the file can still change unseen."""
+    return _version(response) == response.headers.get("Date")
 
 
 def _content_range(response: BaseHTTPResponse) -> tuple[range, int] | None:

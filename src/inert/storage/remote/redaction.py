@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _USER = re.compile(r"(?<=://)[^/?#]*@")
-_QUERY = re.compile(r"\?[^\s'\"]*")
+_QUERY = re.compile(r"\?\S*")
 _SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|credential|cookie|connection_string", re.I)
 
 

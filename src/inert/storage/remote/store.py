@@ -33,7 +33,9 @@ class Store:
             self.root: str = fsspec.url_to_fs(url, **self._options)[1].rstrip("/")
         except ImportError as error:
             raise MissingExtraError(f"{redact(url)}: {error}") from None
-        except (ValueError, TypeError) as error:
+        except OSError:
+            raise
+        except Exception as error:  # each file system has its own kinds
             cause = scrub(str(error), options)
             raise UsageError(f"{redact(url)}: {cause}; check the URL and storage_options") from None
 
