@@ -311,3 +311,17 @@ def test_a_missing_extra_is_named(server, monkeypatch, scheme):
     monkeypatch.setattr(remote, "find_spec", lambda name: None)
     with pytest.raises(MissingExtraError, match="'remote' extra"):
         inert.open(server.url.replace("http", scheme))
+
+
+@pytest.mark.parametrize("header", ["ETag", "Last-Modified"])
+def test_a_version_that_proves_nothing_is_not_relied_on(server, monkeypatch, header):
+    now = "Sat, 02 Jan 2027 00:00:00 GMT"
+    monkeypatch.setattr(server.RequestHandlerClass, "date_time_string", lambda _: now)
+    server.version_header = None
+    server.hook = lambda _, answer: answer.headers.update(
+        {header: 'W/"1"' if header == "ETag" else now}
+    )
+    checkpoint = inert.open(server.put("m.safetensors", encoded()))
+    checkpoint["layer.2"]
+    server.put("m.safetensors", inert.numpy.save({k: v + 1 for k, v in weights().items()}))
+    np.testing.assert_array_equal(checkpoint["layer.3"], weights()["layer.3"])

@@ -24,7 +24,6 @@ class Model:
     metadata: dict[str, str]
     files: dict[str, str]  # tensor name -> the file that holds it
     left_out: list[str] = field(default_factory=list)  # a pickle's tensors besides its weights
-    left_out: list[str] = field(default_factory=list)  # a pickle's tensors besides its weights
 
 
 def open_model(source: Any, storage_options: Options = None) -> Model:
