@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from fuzz.targets import NAMES
 
-CAPS = ("-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-timeout=10", "-max_len=16384")
+CAPS = ("-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-timeout=10", "-max_len=20000")
 
 
 def prepare(name: str, folder: Path) -> None:

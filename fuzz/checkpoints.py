@@ -28,9 +28,11 @@ def files() -> Iterator[bytes]:
     for array in (grid, np.asfortranarray(grid, "<f4"), np.array({"w": grid})):
         yield _written(lambda file, array=array: np.save(file, array))
     yield _written(lambda file: np.savez(file, a=grid, b=np.array([grid, None], object)))
+    yield pickle.dumps(np.full(8200, 255, "u1"), 2)  # text long enough to stay in the file
     pieces = {"UnpackBigParamInfor@@": {"w": {"OriginShape": (3, 2), "slices": ["p", "q"]}}}
     for value in (
         {"a": grid.T, "b": np.ones(2, ml_dtypes.bfloat16), (1, b"k"): np.float32(1)},
+        {np.str_("k"): grid, np.int64(1): grid[:0]},
         {"a": np.ones((2, 1, 2), "c8").transpose(1, 2, 0), "b": np.ones(1100, bool)},
         {"p": grid[0], "q": grid[1], **pieces},
     ):
@@ -80,10 +82,11 @@ def _torch_values() -> Iterator[Any]:
     for dtype in (torch.qint8, torch.quint4x2):
         yield torch.quantize_per_tensor(grid, 0.5, 1, dtype)
     yield torch.quantize_per_channel(grid, grid[1], torch.zeros(4).long(), 0, torch.quint8)
-    yield _Moved(grid[0], torch.bfloat16, "xla", False)
+    yield from (torch.zeros(2, 2).to_sparse(), torch.zeros(2, 2).to_sparse_csr())
+    yield Moved(torch._neg_view(grid[0]), torch.bfloat16, "xla", False)
 
 
-class _Moved:
+class Moved:
     """Pickles as a tensor on a device that has no storages does."""
 
     def __init__(self, *args: Any) -> None:

@@ -37,6 +37,7 @@ _GLOBALS = [
     *("collections.OrderedDict", "builtins.set", "builtins.bytearray", "copyreg._reconstructor"),
 ]
 _NUMBERS = (0, 1, 2, 3, 4, 8, 65, -1, 2**20, 2**31, 2**56, 2**63 - 1, 2**64)
+_TAR_TYPES = (*tarfile.SUPPORTED_TYPES, tarfile.XHDTYPE, tarfile.XGLTYPE)
 # Each pushes one value.
 _VALUES = [
     *(b"N", b"\x88", b")", b"]", b"}", b"C\0", b"U\0", b"Fnan\n", b"V\\ud800\n", b"]2a"),
@@ -60,7 +61,7 @@ def seeds() -> Iterator[bytes]:
         else:
             yield bytes([RAW]) + file
     yield (tar := _listed(TAR, checkpoints.tar_members()))
-    yield bytes([RAW]) + file_from(tar)[:4096]  # without most of its padding
+    yield bytes([RAW]) + file_from(tar)[:5120]  # without most of its padding
     first = next(checkpoints.files())
     yield bytes([RAW]) + first
     yield bytes([RAW]) + file_from(_listed(DEFLATED, checkpoints.zip_members(first)))
@@ -82,6 +83,7 @@ def file_from(data: bytes) -> bytes:
             for name, content in members:
                 info = tarfile.TarInfo(name)
                 info.size = len(content)
+                info.pax_headers = {"size": str(info.size)} if name == "storages" else {}
                 tar.addfile(info, io.BytesIO(content))
     else:
         method = zipfile.ZIP_STORED if mode == STORED else zipfile.ZIP_DEFLATED
@@ -101,6 +103,22 @@ def _with_tar_checksums(data: bytes) -> bytes:
 
 
 def mutate(data: bytes, random: Random) -> bytes:
+    """Change one field of an archive's header, or else a pickle."""
+    if headers := [found.start() - 257 for found in re.finditer(b"ustar", data[257:])]:
+        size = b"%011o" % random.randrange(2048)
+        wide = (random.choice([-512, -1, *_NUMBERS]) % 2**96 | 1 << 95).to_bytes(12)
+        at, field = random.choice([(124, size), (124, wide), (156, random.choice(_TAR_TYPES))])
+        at += 257 + random.choice(headers)
+    elif headers := [found.end() for found in re.finditer(rb"PK[\1-\6][\2-\7]", data)]:
+        at = random.choice(headers) + 2 * random.randrange(26)
+        width = random.choice([2, 4, 8])
+        field = (random.choice(_NUMBERS) % 256**width).to_bytes(width, "little")
+    else:
+        return _mutate_pickle(data, random)
+    return data[:at] + field + data[at + len(field) :]
+
+
+def _mutate_pickle(data: bytes, random: Random) -> bytes:
     """Change a pickle between two instructions, which a change of bytes seldom leaves whole."""
     file, steps = io.BytesIO(data), []
     file.seek(random.choice([m.start() for m in re.finditer(rb"\x80[\2-\5]", data)] or [1]))
@@ -122,6 +140,7 @@ def mutate(data: bytes, random: Random) -> bytes:
 
 def check(data: bytes) -> None:
     source = BufferSource(file_from(data), "file")
+    source.gap = len(data) % 2 * 4096  # with none, even a small view is gathered piece by piece
     list(streams.pickle_streams(source))  # what `audit` reads, which never raises
     try:
         listing = list_pickled(Files("file", [source]), everything=True)

@@ -46,8 +46,9 @@ def seeds() -> Iterator[bytes]:
         {METADATA_KEY: {"k": 'a "b" \\ }', "é": ""}, "b": row, "a\n": scalar, "e": empty},
         {'x"__metadata__': scalar, METADATA_KEY: {"dtype": "U8"}},
         {"a": {"extra": {"deep": [[1.5, None]]}, **scalar}},
-        {"a": {"extra": json.loads("[" * 125 + "]" * 125), **scalar}},
-        {"a": {**scalar, "shape": [1] * MAX_RANK}},
+        *({"a": {"x": json.loads("[" * n + "]" * n), **scalar}} for n in (125, 126, 127)),
+        *({"a": {**scalar, "shape": [1] * rank}} for rank in (MAX_RANK, MAX_RANK + 1)),
+        {"a": list(scalar.values()), "b": {**row, "dtype": {"U8": None}}},
     ):
         text = json.dumps(document).encode()
         yield b"\1" + text

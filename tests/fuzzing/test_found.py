@@ -4,8 +4,10 @@ import io
 import sys
 
 import pytest
+import torch
 
 import inert
+from fuzz.checkpoints import Moved
 from inert.errors import FormatError
 from inert.format.shard_index import INDEX_NAME, encode_index
 from inert.pickles.machine import interpret
@@ -39,3 +41,14 @@ def test_an_index_is_blamed_for_a_shard_that_is_no_file(tmp_path, shard):
     with pytest.raises(FormatError, match=r"index\.json: the shard .* is not a regular file"):
         inert.convert(index, tmp_path / "out.safetensors")
     assert not inert.verify(index, structure_only=True)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [torch.tensor([1 + 2j]), Moved(torch.tensor([1.5]), torch.int32, "xla", False)],
+    ids=["imaginary part", "first of two casts"],
+)
+def test_a_device_tensor_loses_nothing_silently(tmp_path, values):
+    torch.save({"w": Moved(values, torch.float32, "xla", False)}, tmp_path / "in.pt")
+    with pytest.raises(FormatError, match="do not fit its dtype, 'float32'"):
+        inert.convert(tmp_path / "in.pt", tmp_path / "out.safetensors")

@@ -172,8 +172,12 @@ def _moved(r: Rebuilder, record: Record) -> Rebuilt:
     found = r.rebuild(data)
     if found is None:
         raise malformed("a device tensor has no values")
-    if not isinstance(found.tensor, View) or found.tensor.dtype == _dtype(dtype):
+    if not isinstance(tensor := found.tensor, View) or _dtype(dtype) == (
+        tensor.cast or tensor.dtype
+    ):
         return found
+    if tensor.cast or tensor.dtype == "complex64":  # torch only widens a real dtype, and once
+        raise malformed(f"a device tensor's values do not fit its dtype, {quote(dtype.name)}")
     if dtype.name not in BY_NAME or BY_NAME[dtype.name].packed:
         return Rebuilt(Unstorable(dtype.name))
     return Rebuilt(replace(r.dense(data), cast=dtype.name))
