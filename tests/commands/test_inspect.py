@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import torch
 from support import W, run_inert, run_python
 
 import inert
+from inert.cli.terminal import wide_table
 from inert.cli.tree import fold
 from inert.jobs.inspection import summarise
 
@@ -75,3 +77,11 @@ from inert.cli.app import main
 main()
 """
     assert run_python(code, "inspect", path).endswith("set()\n")
+
+
+def test_a_wide_listing_fits_a_narrow_terminal(monkeypatch):
+    rows = [("n" * 60, "F32", "x" * 40), ("m", "I8", "")]
+    assert len(wide_table(rows, 1)) == 2
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setattr(os, "get_terminal_size", lambda: os.terminal_size((80, 24)))
+    assert wide_table(rows, 1) == ["n" * 60, f"  F32  {'x' * 40}", "m", "  I8"]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from inert.cli.options import PATH, json_option
-from inert.cli.terminal import progress_bar, show, show_json, table
+from inert.cli.terminal import progress_bar, show, show_json, wide_table
 from inert.errors import listing, quote
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def command(a: str, b: str, json: bool) -> None:
     if json:
         show_json(report)
     else:
-        show(*table(_rows(report)), _totals(report))
+        show(*wide_table(_rows(report), 2), _totals(report))
         if report.not_compared:
             show(f"Not compared, being outside the weights: {listing(report.not_compared, 3)}")
     raise SystemExit(0 if report.equal else 1)

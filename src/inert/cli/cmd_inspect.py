@@ -14,6 +14,7 @@ from inert.cli.terminal import (
     show,
     show_json,
     table,
+    wide_table,
 )
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def _listing(summary: "Summary", stats: bool) -> list[str]:
         [t.name, t.dtype, str(list(t.shape)), human_bytes(t.nbytes), *(_stats(t) if stats else ())]
         for t in sorted(summary.tensors, key=lambda t: tree.natural(t.name))
     ]
-    return table([heading, *rows], right=range(3, 9))
+    return wide_table([heading, *rows], 1, right=range(3, 9))
 
 
 def _stats(tensor: "TensorSummary") -> list[str]:

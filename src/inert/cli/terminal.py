@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,6 +44,17 @@ def table(rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[st
         ).rstrip()
         for row in cells
     ]
+
+
+def wide_table(rows: Sequence[Sequence[str]], split: int, right: Collection[int] = ()) -> list[str]:
+    """Make a `table`; in a narrow terminal, the cells from `split` on go on a second line."""
+    lines = table(rows, right)
+    if not sys.stdout.isatty() or max(map(len, lines), default=0) <= os.get_terminal_size().columns:
+        return lines
+    firsts = table(row[:split] for row in rows)
+    seconds = table([row[split:] for row in rows], [column - split for column in right])
+    pairs = zip(firsts, seconds, strict=True)
+    return [line for a, b in pairs for line in ((a, f"  {b}") if b else (a,))]
 
 
 def human_bytes(size: float) -> str:
