@@ -27,7 +27,7 @@ from conversion.forms import (
 
 import inert
 from inert.errors import FormatError, SafetensorError
-from inert.jobs.containers import checkpoints, zips
+from inert.jobs.containers import checkpoints, strided, zips
 from inert.jobs.containers.streams import pickle_streams
 from inert.pickles import structure
 from inert.storage.objects import BufferSource
@@ -117,6 +117,18 @@ BAD = {
         ),
         "needs 8000000000000 bytes",
     ),
+    "sparse entries": (
+        lambda: saved(
+            torch.sparse_coo_tensor(
+                torch.zeros(1, 1).long().expand(1, 1 << 20), torch.ones(1).expand(1 << 20), (1,)
+            )
+        ),
+        "expands to 1048576 entries",
+    ),
+    "many small pickle bombs": (
+        lambda: numpy_file(np.savez_compressed, *[np.full(500_000, None)] * 10),
+        "arrays of objects would inflate",
+    ),
     "pickle bomb": (
         lambda: rezipped(member("data.pkl", b"N" * 20_000_000), method=zipfile.ZIP_DEFLATED),
         "zip bomb",
@@ -160,6 +172,20 @@ def test_tiny_files_in_a_folder_do_not_add_up_past_the_limit(tmp_path, monkeypat
     with pytest.raises(FormatError, match="declare 4194304 bytes"):
         inert.convert(tmp_path / "source", tmp_path / "out")
     assert inert.convert(folder, tmp_path / "out").checkpoints[0].nbytes == 4 << 20
+
+
+def test_an_overlapping_view_is_not_read_over_and_over(tmp_path, monkeypatch):
+    monkeypatch.setattr(strided, "_WINDOW_BYTES", 64)
+    view = VALUES.as_strided((2,) * 12, tuple(range(50, 62)))
+    reads, read_run = [], zips.Member.read_run
+    monkeypatch.setattr(zips.Member, "read_run", lambda *a: reads.append(a) or read_run(*a))
+    assert torch.equal(converted(tmp_path, saved(view))[0]["tensor"], view)
+    assert len(reads) < 5
+
+
+def test_a_huge_key_goes_by_its_position(tmp_path):
+    data = pickle.dumps({"é" * 20_000: np.ones(1)}, 0)
+    assert list(converted(tmp_path, data)[0]) == ["#0"]
 
 
 def test_too_many_objects(tmp_path, monkeypatch):

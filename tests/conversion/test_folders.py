@@ -59,6 +59,7 @@ def test_what_is_copied_and_what_is_not(model, tmp_path):
     kept = {
         "vocab.txt": b"cat\ndog\n",
         "tokenizer.model": b"\n\x0e\n\x05<unk>",
+        "tokenizer_model.bin": b"\n\x0e\n\x05<unk>",
         "1_Pooling/config.json": b"{}",
         "modeling.py": b"",
         ".gitattributes": b"*.bin lfs",
@@ -70,6 +71,7 @@ def test_what_is_copied_and_what_is_not(model, tmp_path):
         "SHA256SUMS": b"",
         "model.sig": b"",
         "tf_model.h5": b"",
+        "openvino_model.bin": b"",
         "tf_model.h5.index.json": b"{}",
         ".env": b"",
     }

@@ -16,10 +16,10 @@ from inert.pickles.data import Global, Persistent, Pickle, Record, Span
 MAX_OPCODES = 30_000_000  # a tensor takes about 30
 MAX_LINE_BYTES = 256 << 20  # protocol 0 writes a whole array as one line
 MAX_NAME_LENGTH = 1000
+LONG_TEXT = 1 << 14  # from here on, text is data and no name
 COMPUTED = "<computed>"  # stands for a name that only running the pickle would tell
 
 _LONG_BYTES = 1 << 10
-_LONG_TEXT = 1 << 14
 _STOP = b"."
 _ORDERED_DICT = Global("collections", "OrderedDict")
 _CUT = "it ends in the middle of an instruction"
@@ -101,7 +101,7 @@ class _Machine:
         return self.take(count) if 0 <= count < _LONG_BYTES else self.span(count, text=False)
 
     def text(self, count: int) -> str | Span:
-        if count < _LONG_TEXT:
+        if count < LONG_TEXT:
             return self.take(count).decode(errors="surrogatepass")
         return self.span(count, text=True)
 

@@ -17,6 +17,7 @@ from inert.pickles.data import (
     maker_of,
     padded,
 )
+from inert.pickles.machine import LONG_TEXT
 from inert.pickles.rebuilding import Rebuilder
 from inert.pickles.views import Joined, Tensor, Unstorable, View, checked_shape, malformed
 
@@ -174,7 +175,7 @@ def _text(key: Any, position: int = 0) -> str:
     """Spell a key for a tensor's name. One that has no spelling goes by its position."""
     key = _unwrapped(key)
     kind = type(key)
-    if kind is str and (key.isascii() or key.isprintable()):
+    if kind is str and len(key) < LONG_TEXT and (key.isascii() or key.isprintable()):
         return str(key)
     if kind is str and len(key) <= _MAX_SPELLED:
         return str(key).encode(errors="backslashreplace").decode()  # a surrogate is not UTF-8

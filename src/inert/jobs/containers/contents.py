@@ -33,7 +33,7 @@ def read_contents(source: Source, allowed: int = 0) -> Contents:
             case "tar":
                 return _tar(source)
             case "npy":
-                return _npy(source)
+                return _npy(source, npy.read_header(source.read(0, npy.HEAD_BYTES)))
             case "pickle":
                 return _stream(source)
         raise FormatError(
@@ -59,7 +59,7 @@ def _stream(source: Source) -> Contents:
 def _zip(archive: Archive) -> Contents:
     members, folder = archive.by_name(), archive.folder
     if not archive.is_torch:
-        return _npz(members)
+        return _npz(archive, members)
 
     def part(name: str) -> Contents:
         data = members[f"{folder}{name}.pkl"].as_pickle()
@@ -90,29 +90,30 @@ def _tar(source: Source) -> Contents:
     return _walked("torch tar", _read(members["pickle"]), Tarred(members))
 
 
-def _npy(source: Source) -> Contents:
-    head = source.head if isinstance(source, Member) else lambda size: source.read(0, size)
-    header = npy.read_header(head(npy.HEAD_BYTES))
-    if header.pickled and type(header.descr) is str and isinstance(source, Member):
-        source = source.as_pickle()
+def _npy(source: Source, header: npy.Header) -> Contents:
     data = Region(source, header.start, source.size - header.start)
-    if header.pickled and type(header.descr) is str:
+    if header.of_objects:
         return _stream(data)._replace(format="npy")
     array = arrays.laid_out(data, header.descr, header.shape, fortran=header.fortran)
     return Contents("npy", [Leaf((), array, None, False)], [])
 
 
-def _npz(members: dict[str, Member]) -> Contents:
+def _npz(archive: Archive, members: dict[str, Member]) -> Contents:
     found: list[Leaf] = []
     imports: list[Global] = []
-    are_arrays = {path: m.head(len(npy.MAGIC)) == npy.MAGIC for path, m in members.items()}
-    if members and not any(are_arrays.values()):
+    heads = ((path, member.head(npy.HEAD_BYTES)) for path, member in members.items())
+    headers = {path: npy.read_header(head) for path, head in heads if head.startswith(npy.MAGIC)}
+    if members and not headers:
         raise FormatError(
             f"this zip archive holds {listing(list(members), 5)}, and neither torch's data.pkl "
             "nor NumPy arrays; unpack it and convert what is inside"
         )
+    pickled = [members[path] for path, header in headers.items() if header.of_objects]
+    archive.check_pickles("its arrays of objects", pickled)
     for path, member in members.items():
-        inner = _npy(member) if are_arrays[path] else _NO_TENSOR
+        inner = _NO_TENSOR
+        if header := headers.get(path):
+            inner = _npy(member.as_pickle() if header.of_objects else member, header)
         name = path.removesuffix(".npy")
         for leaf in inner.leaves:
             module = None if leaf.module is None else leaf.module + 1

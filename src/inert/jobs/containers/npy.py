@@ -24,6 +24,11 @@ class Header(NamedTuple):
         """Tell whether the values may be Python objects, which are stored as a pickle."""
         return type(self.descr) is not str or "O" in self.descr or "object" in self.descr
 
+    @property
+    def of_objects(self) -> bool:
+        """Tell whether they are nothing but objects, as opposed to records."""
+        return self.pickled and type(self.descr) is str
+
 
 def read_header(head: bytes) -> Header:
     """Parse the first `HEAD_BYTES` of a file."""

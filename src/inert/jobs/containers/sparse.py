@@ -12,11 +12,17 @@ from inert.frameworks.base import Array
 from inert.jobs.containers.strided import arrays_of, dtype_named
 from inert.pickles.views import Sparse, View, malformed
 
-MAX_EXPANDED_VALUES = 1 << 24  # in indices or values, beyond what their storage holds
+MAX_EXPANDED_VALUES = 1 << 12  # in indices or values, beyond one for each byte that is stored
 
 
 def dense_arrays(tensor: Sparse) -> Iterator[Array]:
-    total = prod(tensor.shape)
+    total, parts = prod(tensor.shape), (tensor.values, *tensor.indices)
+    limit = MAX_EXPANDED_VALUES + sum(part.storage.data.size for part in parts)
+    if (entries := max(prod(part.shape) for part in parts)) > limit:
+        raise FormatError(
+            f"the sparse tensor expands to {entries} entries and the limit is {limit}; "
+            "save it after `coalesce()`, or leave it out with --exclude"
+        )
     values = _whole(tensor.values)
     locate = _coordinates if tensor.layout == "coo" else _compressed
     rows, row_size = locate(tensor, *map(_whole, tensor.indices))
@@ -32,11 +38,6 @@ def dense_arrays(tensor: Sparse) -> Iterator[Array]:
 
 
 def _whole(view: View) -> Array:
-    if prod(view.shape) > view.storage.data.size + MAX_EXPANDED_VALUES:
-        raise FormatError(
-            f"the sparse tensor expands to {prod(view.shape)} entries, more than the limit of "
-            f"{MAX_EXPANDED_VALUES} beyond its storage; leave it out with --exclude"
-        )
     if 0 in view.shape:
         return np.empty(view.shape, dtype_named(view.cast or view.dtype))
     return np.concatenate([array.copy() for array in arrays_of(view)]).reshape(view.shape)

@@ -71,7 +71,7 @@ class _Search:
         elif kind == "npy":
             header = npy.read_header(source.read(0, npy.HEAD_BYTES))
             data = Region(source, header.start, source.size - header.start)
-            if header.pickled and (type(header.descr) is str or detect(data) == "pickle"):
+            if header.of_objects or (header.pickled and detect(data) == "pickle"):
                 yield from self._sequence(place, data)
         elif kind == "pickle":
             yield from self._sequence(place, source)

@@ -71,7 +71,8 @@ def _gather(source: Source, out: Array, offset: int, strides: Shape) -> None:
     row = span - (count - 1) * stride
     apart = (stride - row) * size > source.gap  # then each row is read on its own
     needed = count * row if apart else span
-    if needed * size > min(_WINDOW_BYTES, out.size * (source.gap + size)):
+    overlaps = 2 * needed <= out.size  # then each half would read much the same values again
+    if not overlaps and needed * size > min(_WINDOW_BYTES, out.size * (source.gap + size)):
         first, second = np.split(out, [count // 2], axis)
         _gather(source, first, offset, strides)
         _gather(source, second, offset + count // 2 * stride, strides)

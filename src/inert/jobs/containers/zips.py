@@ -22,7 +22,7 @@ from inert.storage.source import Source
 
 MAX_RATIO = 100  # weights deflate by a tenth, pickles by ten times, and a bomb by a thousand
 FREE_ARCHIVE_BYTES = 512 << 20  # what may inflate at any ratio, such as tensors of zeros
-FREE_PICKLE_BYTES = 4 << 20
+FREE_PICKLE_BYTES = 1 << 20
 
 _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
 _ENCRYPTED, _SIZES_FOLLOW, _UTF8 = 0x1, 0x8, 0x800
@@ -50,7 +50,7 @@ class Archive:
             raise damaged("the zip archive's directory does not list its first member")
         self.members = [Member(self, *pair) for pair in zip(entries, starts[1:], strict=True)]
         size = sum(member.size for member in self.members)
-        self.check_ratio("the archive", size, source.size, FREE_ARCHIVE_BYTES)
+        self._check_ratio("the archive", size, source.size, FREE_ARCHIVE_BYTES)
         # torch keeps everything in one folder, whatever its name.
         self.folder = self.members[0].path.partition("/")[0] + "/" if entries else ""
         self.is_torch = any(m.path == f"{self.folder}data.pkl" for m in self.members)
@@ -69,7 +69,11 @@ class Archive:
             seen.add(key)
         return {member.path: member for member in self.members}
 
-    def check_ratio(self, what: str, size: int, stored: int, free: int) -> None:
+    def check_pickles(self, what: str, members: list["Member"]) -> None:
+        size, stored = sum(m.size for m in members), sum(m.stored for m in members)
+        self._check_ratio(what, size, stored, FREE_PICKLE_BYTES)
+
+    def _check_ratio(self, what: str, size: int, stored: int, free: int) -> None:
         if size > (limit := max(self._allowed, free + MAX_RATIO * stored)):
             raise FormatError(
                 f"{what} would inflate from {stored} to {size} bytes and the limit is {limit}, so "
@@ -91,7 +95,11 @@ class Member(Source):
     def __init__(self, archive: Archive, entry: zipfile.ZipInfo, end: int) -> None:
         self._archive, self._entry, self._end = archive, entry, end
         self.name, self.gap = archive.source.name, archive.source.gap
-        self.path, self.size = entry.orig_filename, entry.file_size
+        self.path, self.size, self.stored = (
+            entry.orig_filename,
+            entry.file_size,
+            entry.compress_size,
+        )
         self.deflated = entry.compress_type != zipfile.ZIP_STORED
         if entry.header_offset + _LOCAL_HEADER.size + entry.compress_size > end:
             raise self._fault("overlaps what follows it")
@@ -100,11 +108,10 @@ class Member(Source):
 
     def as_pickle(self, *, check: bool = True) -> Source:
         """Give the member as a source for the interpreter, whose work a bomb would multiply."""
-        size, what = self.size, f"the member {quote(self.path)}"
-        self._archive.check_ratio(what, size, self._entry.compress_size, FREE_PICKLE_BYTES)
-        if size > _HELD_BYTES:
+        self._archive.check_pickles(f"the member {quote(self.path)}", [self])
+        if self.size > _HELD_BYTES:
             return self
-        chunks = (self._checking if check else self._chunks)(chunk_sizes(size))
+        chunks = (self._checking if check else self._chunks)(chunk_sizes(self.size))
         return BufferSource(b"".join(map(bytes, chunks)), self.name)
 
     def head(self, size: int) -> bytes:

@@ -18,10 +18,10 @@ _BY_NAME = {
     r"((sha\d*|md5|b[23])sums?|checksums?)(\.\w+)?|.*\.(sha\d*|md5|b3)(sums?)?": (
         "a checksum list of the old files"
     ),
-    r".*\.(pkl|pickle|pt|pth|ckpt|pdparams|pdopt|joblib|dill)|.*model.*\.bin": _PICKLE,
-    r".*\.(safetensors|h5|keras|msgpack|ot|onnx|onnx_data|gguf|tflite|mlmodel)": (
-        "another copy of the weights"
-    ),
+    r".*\.(pkl|pickle|pt|pth|ckpt|pdparams|pdopt|joblib|dill)": _PICKLE,
+    r".*(pytorch|adapter)_model.*\.bin": _PICKLE,
+    r".*\.(safetensors|h5|keras|msgpack|ot|onnx|onnx_data|gguf|tflite|mlmodel)"
+    r"|(model|openvino_.*model|ggml.*)\.bin": ("another copy of the weights"),
 }
 
 
