@@ -1,5 +1,6 @@
 """Inputs of unusual shapes, which show where a fast path stops."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -7,10 +8,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 
 import inert
-from benchmarks.harness import Row, forked, hub_model, race
+from benchmarks.harness import Row, forked, hub_model, race, timed
 from benchmarks.local import both, touch
 
 
@@ -19,6 +21,7 @@ def run(scratch: Path) -> Iterator[Row]:
     yield from many(scratch)
     yield from slices(scratch)
     yield from large(scratch)
+    yield from fills(scratch)
 
 
 def many(scratch):
@@ -95,3 +98,24 @@ def large(scratch):
         path = hub_model(repo) / "model.safetensors"
         loads = both(lambda s, path=path: touch(s.torch.load_file(path)), forked)
         yield race(f"torch `load_file`, {repo}, every page touched", loads)
+
+
+def fills(scratch):
+    gpt2, path = hub_model("openai-community/gpt2") / "model.safetensors", scratch / "small"
+    torch.set_num_threads(os.cpu_count())
+    jobs = {
+        "inert": timed(partial(inert.load, gpt2, "torch", dtype="BF16")),
+        "safetensors": timed(
+            lambda: [t.bfloat16() for t in safetensors.torch.load_file(gpt2).values()]
+        ),
+    }
+    yield race(
+        "`load(dtype=)`, GPT-2, against load and `to()`", jobs, note="a promise: no silent overflow"
+    )
+    model = torch.nn.ParameterList(torch.ones(256) for _ in range(2000))
+    inert.save(model.state_dict(), path)
+    jobs = {
+        "inert": timed(lambda: inert.open(path).load_into(model)),
+        "safetensors": timed(partial(safetensors.torch.load_model, model, path)),
+    }
+    yield race("`load_into` against `load_model`, 2,000 small tensors", jobs)

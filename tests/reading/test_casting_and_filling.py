@@ -24,6 +24,8 @@ def test_casts_round_as_torch_does(source, target):
     tensors = {"w": values.to(source), "steps": torch.arange(3), "s": torch.tensor(2.0)}
     expected = {**tensors, "w": tensors["w"].to(target), "s": tensors["s"].to(target)}
     assert_same(opened(tensors).load(target), expected)
+    with_numpy = inert.load(inert.torch.save(tensors), dtype=target)
+    assert inert.numpy.save(with_numpy) == inert.torch.save(expected)
     targets = {name: torch.zeros_like(tensor) for name, tensor in expected.items()}
     opened(tensors).load_into(targets)
     assert_same(targets, expected)

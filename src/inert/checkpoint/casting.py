@@ -11,7 +11,7 @@ import numpy as np
 from inert.errors import TensorError, UsageError, listing, quote
 from inert.format.dtypes import BITS, BY_NAME, DTYPES, byte_size
 from inert.format.tensors import Buffer, LazyTensor
-from inert.frameworks.base import CARRIERS, Array
+from inert.frameworks.base import CARRIERS, Array, QuickCast
 from inert.frameworks.numpy import numpy_dtype
 
 CASTABLE = ("F16", "BF16", "F32", "F64")
@@ -70,7 +70,7 @@ def cast_lazy(
 def cast_chunks(tensor: LazyTensor, dtype: str, where: str, cure: str) -> Iterator[Array]:
     for chunk in tensor.chunks():
         out = np.empty(chunk.nbytes * 8 // BITS[tensor.dtype], CARRIERS[dtype])
-        _cast(out, dtype, chunk, tensor.dtype, where, cure)
+        _cast(None, out, dtype, chunk, tensor.dtype, where, cure)
         yield out
 
 
@@ -78,6 +78,7 @@ def cast_into(
     out: Buffer,
     tensor: LazyTensor,
     dtype: str,
+    quick: QuickCast | None,
     where: str,
     cure: str = "leave it as it is with keep=",
 ) -> None:
@@ -85,16 +86,26 @@ def cast_into(
     values = np.ndarray(prod(tensor.shape), CARRIERS[dtype], out)
     for chunk in tensor.chunks():
         count = chunk.nbytes * 8 // BITS[tensor.dtype]
-        _cast(values[:count], dtype, chunk, tensor.dtype, where, cure)
+        _cast(quick, values[:count], dtype, chunk, tensor.dtype, where, cure)
         values = values[count:]
 
 
-def _cast(out: Array, dtype: str, chunk: Buffer, source: str, where: str, cure: str) -> None:
+def _cast(
+    quick: QuickCast | None,
+    out: Array,
+    dtype: str,
+    chunk: Buffer,
+    source: str,
+    where: str,
+    cure: str,
+) -> None:
     values = np.frombuffer(chunk, CARRIERS[source]).view(numpy_dtype(source))
     with np.errstate(all="ignore"):
-        # torch reaches the 16-bit floats by way of F32, and so may round twice.
-        via = values.astype(np.float32, copy=False) if BITS[dtype] == 16 else values
-        np.copyto(out.view(numpy_dtype(dtype)), via, casting="unsafe")
+        if quick is not None:
+            quick(out, dtype, values.view(CARRIERS[source]), source)
+        else:  # torch reaches the 16-bit floats by way of F32, and so may round twice
+            via = values.astype(np.float32, copy=False) if BITS[dtype] == 16 else values
+            np.copyto(out.view(numpy_dtype(dtype)), via, casting="unsafe")
         if dtype not in _INFINITY or BITS[dtype] > BITS[source]:
             return
         exponents = out.view(f"<u{out.itemsize}") & _INFINITY[dtype]

@@ -63,7 +63,9 @@ def fill(
         )
     transfer(targets, homes)
     # Views that overlap in other ways can only be compared once they are filled.
-    inside = [(name, tied[name]) for name in targets if tied.get(name, name) != name]
+    inside = [
+        (name, tied[name]) for name in targets if regions[tied.get(name, name)] != regions[name]
+    ]
     for name in sorted({name for pair in inside for name in pair if name in targets}):
         held = registry.of_type(tensors[name].__class__).export(tensors[name]).chunks()
         if _digest(held) != _digest(_chunks(homes[name], name, targets[name])):
@@ -123,9 +125,8 @@ def transfer(targets: dict[str, Target], homes: Mapping[str, TensorFile]) -> Non
             on_this_thread.append(partial(_assign_blocks, file, name, target))
         elif entry.dtype != target.dtype:
             where = f"{file.name}: tensor {quote(name)}"
-            tasks.append(
-                partial(cast_into, target.memory, file.lazy(name), target.dtype, where, _CURE)
-            )
+            cast = partial(cast_into, target.memory, file.lazy(name), target.dtype)
+            tasks.append(partial(cast, target.quick_cast, where, _CURE))
         else:
             direct[file].append((file.start + entry.data_offsets[0], target.memory))
             checks += [partial(file.check, name, target.memory)] * (file.digests is not None)

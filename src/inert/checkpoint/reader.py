@@ -122,7 +122,8 @@ class Reader:
         for (name, entry), array in zip(file.entries.items(), arrays, strict=True):
             if name in casts:
                 where = f"{file.name}: tensor {quote(name)}"
-                tasks.append(partial(cast_into, array, file.lazy(name), casts[name], where))
+                cast = partial(cast_into, array, file.lazy(name), casts[name])
+                tasks.append(partial(cast, self.framework.quick_cast, where))
             else:
                 pieces.append((file.start + entry.data_offsets[0], array))
         return arrays, tasks + file.source.plan(pieces)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache
 from math import prod
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -14,6 +15,8 @@ from inert.format.tensors import Block, Buffer, LazyTensor
 from inert.frameworks.staging import DeviceBytes
 
 Array: TypeAlias = NDArray[Any]
+# Converts between flat carriers of floats faster than numpy does: (out, dtype, values, dtype).
+QuickCast: TypeAlias = Callable[[Array, str, Array, str], None]
 CARRIERS = {code: np.dtype(dtype.carrier) for code, dtype in DTYPES.items()}
 
 
@@ -38,6 +41,7 @@ class Target(NamedTuple):
     assign: Callable[[Block, Array], None]  # copies a carrier to `tensor[block]`
     changed: Callable[[], object] = lambda: None  # tells the framework of the new values
     staged: DeviceBytes | None = None  # its own bytes, if the pipeline can fill them
+    quick_cast: QuickCast | None = None
 
 
 class Framework(ABC):
@@ -46,6 +50,7 @@ class Framework(ABC):
     name: ClassVar[str]
     dtypes: ClassVar[frozenset[str]]
     wants_views: bool = True  # False where a mapped carrier would be copied again anyway
+    quick_cast: QuickCast | None = None
     wants_values = True  # False on a device that holds none
     # Where loads use the pipeline: makes a tensor to fill, from its carrier's shape and its dtype.
     empty: Callable[[Shape, str], Any] | None = None
@@ -82,14 +87,20 @@ def region(device: Hashable, address: int, shape: Shape, strides: Shape, itemsiz
     """Find a tensor's region from its strides in bytes."""
     if 0 in shape:
         return Region(device, 0, 0, True, False, None)
+    low, size, dense, repeats, layout = _geometry(tuple(shape), tuple(strides), itemsize)
+    return Region(device, address + low, address + low + size, dense, repeats, layout)
+
+
+@lru_cache(1024)  # a model has many tensors of few shapes
+def _geometry(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int, bool, bool, Hashable]:
     axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size > 1]
-    start = address + sum((size - 1) * stride for size, stride in axes if stride < 0)
+    low = sum((size - 1) * stride for size, stride in axes if stride < 0)
     extent, dense = itemsize, True
     for size, stride in sorted(axes, key=lambda axis: abs(axis[1])):
         dense = dense and abs(stride) == extent
         extent += (size - 1) * abs(stride)
     repeats = any(not stride for _, stride in axes) or extent < prod(shape) * itemsize
-    return Region(device, start, start + extent, dense, repeats, (shape, tuple(axes), itemsize))
+    return low, extent, dense, repeats, (shape, tuple(axes), itemsize)
 
 
 def unsupported_dtype(dtype: object) -> TensorError:

@@ -33,14 +33,23 @@ _VIEWED = {code: d for code, d in TORCH_DTYPES.items() if CARRIERS[code].name !=
 # Every device can copy these, whereas many have no kernels for the 8-bit and 4-bit floats.
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_SERIAL = 32768  # up to here torch starts no threads, which would compete with ours
 _from_numpy = torch.from_numpy
 _size_of = attrgetter("size")
+
+
+def _cast(out: Array, dtype: str, values: Array, source: str) -> None:
+    target = _from_numpy(out).view(TORCH_DTYPES[dtype])
+    stored = _from_numpy(np.require(values, requirements=["A", "W"])).view(TORCH_DTYPES[source])
+    for into, part in zip(target.split(_SERIAL), stored.split(_SERIAL), strict=True):
+        into.copy_(part)
 
 
 class Adapter(Framework):
     name = "torch"
     dtypes = frozenset(TORCH_DTYPES)
     integers_first = True
+    quick_cast = staticmethod(_cast)
     device = None  # stands for the CPU
 
     def __init__(self, device: Any = "cpu") -> None:
@@ -100,7 +109,7 @@ class Adapter(Framework):
 
         memory = _bytes_of(tensor) if _is_plain_memory(tensor) else None
         shape, staged = tuple(tensor.shape), _staged(tensor) if memory is None else None
-        return Target(dtype, shape, region_of(tensor), memory, assign, changed, staged)
+        return Target(dtype, shape, region_of(tensor), memory, assign, changed, staged, _cast)
 
     def index(self, index: Any) -> tuple[Any, ...]:
         # torch reads a short list as a tuple if it holds anything but numbers.
@@ -111,9 +120,10 @@ class Adapter(Framework):
 
 def region_of(tensor: Any) -> Region:
     size = tensor.element_size()
-    strides = tuple(stride * size for stride in tensor.stride())
-    where = region(str(tensor.device), tensor.data_ptr(), tuple(tensor.shape), strides, size)
-    return where._replace(layout=(where.layout, tensor.dtype, tensor.is_conj(), tensor.is_neg()))
+    strides = tuple([stride * size for stride in tensor.stride()])
+    device = "cpu" if tensor.is_cpu else str(tensor.device)
+    *where, layout = region(device, tensor.data_ptr(), tensor.shape, strides, size)
+    return Region._make((*where, (layout, tensor.dtype, tensor.is_conj(), tensor.is_neg())))
 
 
 def _checked(tensor: Any) -> str:

@@ -16,6 +16,8 @@ from inert.jobs.values import has_numbers, numbers
 from inert.storage import parallel
 from inert.storage.locate import Options
 
+_SMALL_BYTES = 64 << 10
+
 
 class Change(Struct):
     """A tensor that both checkpoints have, but not alike. Pairs are (a's, b's).
@@ -67,7 +69,10 @@ def diff(
     def compare(name: str) -> None:
         changes[name] = _compare(name, shared[name], new.tensors[name], old.tensors[name])
 
-    parallel.run([partial(compare, name) for name in shared])
+    # On small tensors, threads would only queue for the GIL.
+    for workers, large in ((1, False), (parallel.CORES, True)):
+        names = [name for name, t in shared.items() if (t.nbytes > _SMALL_BYTES) is large]
+        parallel.run([partial(compare, name) for name in names], workers)
     for name in sorted(changes):
         if (change := changes[name]) is None:
             report.unchanged += 1
@@ -97,6 +102,8 @@ def _bytes(tensor: LazyTensor) -> Iterator[Array]:
 
 
 def _same(a: Array, b: Array) -> bool:
+    if len(a) <= _SMALL_BYTES:
+        return a.tobytes() == b.tobytes()
     words = len(a) // 8 * 8  # comparing 8 bytes at a time is several times faster
     same = not (a[:words].view(np.uint64) != b[:words].view(np.uint64)).any()
     return same and a[words:].tobytes() == b[words:].tobytes()

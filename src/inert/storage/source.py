@@ -79,7 +79,10 @@ class Source(ABC):
         for size in sizes:
             if size > len(scratch):
                 scratch = memoryview(bytearray(size))
-            self.fill([(offset, scratch[:size])])
+            if 0 < size <= self.run_bytes:
+                self.read_run(offset, [scratch[:size]], size)
+            else:
+                self.fill([(offset, scratch[:size])])
             yield scratch[:size]
             offset += size
         if len(scratch) <= _SPARE_BYTES:
