@@ -72,3 +72,16 @@ for shape in ((4, 6), (3000, 2000), (2, 3_000_000)):
 def test_sharded_arrays_are_saved_block_by_block(tmp_path):
     four = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
     subprocess.run([sys.executable, "-c", SHARDED], cwd=tmp_path, env=os.environ | four, check=True)
+
+
+def test_flax_save_takes_what_numpy_does_as_the_reference_does():
+    import safetensors.flax
+
+    class Param:
+        def __array__(self, dtype=None, copy=None):
+            return np.arange(3.0)
+
+    state = {"step": 7, "rate": 0.5, "done": False, "sizes": [1, 2], "param": Param()}
+    assert inert.flax.save(state) == safetensors.flax.save(dict(state))
+    with pytest.raises(TensorError, match="'layer': it is of type dict"):
+        inert.flax.save({"layer": state})

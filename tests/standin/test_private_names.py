@@ -67,3 +67,9 @@ def test_safe_open_handle_reads_an_open_file_and_leaves_it_open(tmp_path):
             with module._safe_open_handle(file, framework="pt") as handle:
                 assert handle.get_slice("w")[1:].tolist() == [1, 2, 3]
             assert file.tell() == 0
+
+
+def test_is_complete_agrees_with_the_reference():
+    whole = torch.ones(4, 2)
+    for tensor in (whole, whole.T, whole[:2], whole[2:], whole[:1].expand(4, 2)):
+        assert ours._is_complete(tensor) == reference._is_complete(tensor)

@@ -32,6 +32,10 @@ def storage_size(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage().nbytes())
 
 
+def _is_complete(tensor: torch.Tensor) -> bool:
+    return (tensor.data_ptr(), tensor.nbytes) == (storage_ptr(tensor), storage_size(tensor))
+
+
 def _to_ndarray(tensor: torch.Tensor) -> tuple[Any, torch.Tensor]:
     """Give a tensor's values as flat bytes, and the tensor whose memory those are."""
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
