@@ -1,4 +1,4 @@
-"""`torch.distributed.checkpoint` on 2 gloo ranks with row shards, against torch's own storage."""
+"""`torch.distributed.checkpoint` on 2 gloo ranks, against torch's own storage."""
 
 import multiprocessing
 import os
@@ -20,6 +20,7 @@ from benchmarks.harness import Row, evict, hub_model, race, warm_memory
 from inert.distributed import StorageReader, StorageWriter
 
 RANKS = 2
+AXES = {"rows": 0, "columns": -1}
 PEER = "torch's HuggingFaceStorage"
 READERS = {"inert": StorageReader, PEER: dcp.HuggingFaceStorageReader}
 WRITERS = {
@@ -32,19 +33,22 @@ def counter(file, key):
     return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self", file).read_text())[1])
 
 
-def serve(rank, store, model, pipe):
+def serve(rank, store, pipe):
     """Do each job sent, and answer with its seconds, peak memory, added memory and bytes read."""
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)  # as torchrun does
     dist.init_process_group("gloo", f"file://{store}", world_size=RANKS, rank=rank)
     mesh = init_device_mesh("cpu", (RANKS,))
-    state = {
-        name: distribute_tensor(whole, mesh, [Shard(0)], src_data_rank=None).clone()
-        for name, whole in inert.open(model, "torch", backend="pread").items()
-    }
-    sums = [tensor.to_local().sum() for tensor in state.values()]
-    pipe.send(sum(tensor.to_local().nbytes for tensor in state.values()))
     for verb, contender, folder in iter(pipe.recv, None):
+        if verb in AXES:
+            placements = [Shard(AXES[verb])]
+            state = {
+                name: distribute_tensor(whole, mesh, placements, src_data_rank=None).clone()
+                for name, whole in inert.open(folder, "torch", backend="pread").items()
+            }
+            sums = [tensor.to_local().sum() for tensor in state.values()]
+            pipe.send(sum(tensor.to_local().nbytes for tensor in state.values()))
+            continue
         if verb == "load":
             for tensor in state.values():
                 tensor.to_local().zero_()
@@ -67,17 +71,20 @@ def run(scratch: Path) -> Iterator[Row]:
     pipes, processes, answers = [], [], {}
     for rank in range(RANKS):
         ours, theirs = context.Pipe()
-        arguments = (rank, scratch / "gloo", model, theirs)
+        arguments = (rank, scratch / "gloo", theirs)
         processes.append(context.Process(target=serve, args=arguments, daemon=True))
         processes[-1].start()
         theirs.close()
         pipes.append(ours)
 
-    def timer(verb, folder, before, contender):
-        before()
+    def ask(verb, folder, contender=None):
         for pipe in pipes:
             pipe.send((verb, contender, str(folder)))
-        answers[contender] = [pipe.recv() for pipe in pipes]
+        return [pipe.recv() for pipe in pipes]
+
+    def timer(verb, folder, before, contender):
+        before()
+        answers[contender] = ask(verb, folder, contender)
         return max(answer[0] for answer in answers[contender])
 
     def both(*job):
@@ -95,8 +102,8 @@ def run(scratch: Path) -> Iterator[Row]:
         os.sync()
         warm_memory()
 
-    shares, out = [pipe.recv() for pipe in pipes], scratch / "ranks"
-    job = f"BART-large on {RANKS} ranks"
+    shares, out = ask("rows", model), scratch / "ranks"
+    job = f"BART-large by rows on {RANKS} ranks"
     yield race(f"`dcp.load`, {job}, cold", both("load", model, make_cold), 2, 3)
     row = race(f"`dcp.load`, {job}, cached", both("load", model, lambda: None), 1.5, 7)
     read = max(answer[3] / share for answer, share in zip(answers["inert"], shares, strict=True))
@@ -108,6 +115,10 @@ def run(scratch: Path) -> Iterator[Row]:
         f"of which the save adds {most('inert', 2)} against {most(PEER, 2)}"
     )
     yield row
+    ask("columns", model)
+    job = f"BART-large by columns on {RANKS} ranks"
+    yield race(f"`dcp.load`, {job}, cold", both("load", model, make_cold), 2, 3)
+    yield race(f"`dcp.load`, {job}, cached", both("load", model, lambda: None), 1.5, 7)
     for pipe, process in zip(pipes, processes, strict=True):
         pipe.send(None)
         process.join()

@@ -97,3 +97,17 @@ def test_replicated_tensors_are_checked():
     inert.save({"w": np.ones(4, np.float32)}, stream, checksums=True)
     with pytest.raises(ChecksumError):
         inert.load(stream.getvalue()[:-1] + b"\0", "jax", sharding=on())
+
+
+def test_replicas_that_share_host_memory_can_be_donated(tmp_path):
+    inert.save({"w": np.zeros((2048, 1024), np.float32)}, tmp_path)
+    array = inert.load(tmp_path, "jax", sharding=on())["w"]
+    stepped = jax.jit(lambda w: w + 1, donate_argnums=0)(array)
+    assert all((shard.data == 1).all() for shard in stepped.addressable_shards)
+
+
+def test_pread_maps_nothing_for_columns(tmp_path, monkeypatch):
+    inert.save(VALUES, tmp_path)
+    monkeypatch.delattr("inert.storage.system.map_file")
+    array = inert.load(tmp_path, "jax", sharding=on(None, "y"), backend="pread")["matrix"]
+    np.testing.assert_array_equal(array, VALUES["matrix"])

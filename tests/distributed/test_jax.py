@@ -1,12 +1,12 @@
 """`sharding=` on 4 CPU devices. JAX fixes their count when it starts, so it gets processes."""
 
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+from distributed.loopback import free_port
 
 import inert
 
@@ -39,8 +39,7 @@ def test_sharding_on_four_devices():
 def test_each_of_two_hosts_reads_only_its_half(tmp_path):
     path = tmp_path / "w.safetensors"
     inert.save({"w": np.arange(1 << 18, dtype=np.float32).reshape(512, 512)}, path)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     environment = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     tests = Path(__file__).parents[1]

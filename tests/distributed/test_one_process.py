@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
 
 import pytest
 import torch
@@ -176,3 +177,41 @@ def test_refuses_a_planner_whose_values_differ_from_its_plan(tmp_path):
 
     with refused("cannot save tensor 'w': the plan says torch.float32"):
         save({"w": torch.ones(2)}, tmp_path, Halving())
+
+
+def test_a_save_never_publishes_the_unwritten_files_of_a_later_one(tmp_path):
+    inert.save({"w": torch.ones(2)}, tmp_path)
+    planned, go_on = threading.Event(), threading.Event()
+
+    class Waiting(DefaultSavePlanner):
+        def finish_plan(self, plan):
+            planned.set()
+            assert go_on.wait(60)
+            return super().finish_plan(plan)
+
+    class Overtaken(StorageWriter):
+        def write_data(self, plan, planner):
+            written = super().write_data(plan, planner)
+            if not planned.is_set():
+                state = {"w": torch.full((2,), 3.0)}
+                self.later = dcp.async_save(state, storage_writer=self, planner=Waiting())
+                assert planned.wait(60)
+            return written
+
+    writer = Overtaken(tmp_path)
+    try:
+        with refused("began another save"):
+            dcp.save({"w": torch.full((2,), 2.0)}, storage_writer=writer)
+        assert inert.load(tmp_path)["w"].tolist() == [1, 1]
+    finally:
+        go_on.set()
+    writer.later.result(60)
+    assert inert.load(tmp_path)["w"].tolist() == [3, 3]
+
+
+def test_a_reused_writer_keeps_the_mode_that_the_shards_have_now(tmp_path):
+    writer, state = StorageWriter(tmp_path, max_shard_size=8), {"a": torch.ones(2)}
+    dcp.save(state, storage_writer=writer)
+    (tmp_path / "model.safetensors").chmod(0o600)
+    dcp.save({**state, "b": torch.ones(2)}, storage_writer=writer)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()] == [0o600] * 3

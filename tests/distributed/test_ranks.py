@@ -217,6 +217,8 @@ def fail_to_save(mesh, folder, fault):
     state, odd, write = spread(weights(1), mesh, "rows"), mesh.get_rank() == 2, system.write_at
     if fault == "full disk" and odd:
         write = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+    elif fault == "lost writes" and odd:
+        write = mock.Mock(side_effect=lambda fd, data, offset: len(data))
     elif fault == "other folder" and odd:
         folder = folder.parent
     elif fault == "object":
@@ -235,6 +237,7 @@ def fail_to_save(mesh, folder, fault):
     ("fault", "words"),
     [
         ("full disk", "This happened on rank 2"),
+        ("lost writes", "what rank 2 wrote did not reach"),
         ("other folder", "rank 2 does not see the files"),
         ("object", "cannot save 'loader.files': it holds a set"),
         ("dtype", "cannot save tensor 'z'"),
@@ -263,3 +266,20 @@ def test_ranks_may_read_copies_but_not_different_checkpoints(ranks, tmp_path):
     assert ranks.run(2, load_own_copy, tmp_path) == [None, None]
     for message in ranks.run(3, load_own_copy, tmp_path):
         assert "rank 2 sees another checkpoint than rank 0" in message
+
+
+def load_after_frozen(mesh, sources):
+    state = spread({"tuned": torch.zeros(64, 64)}, mesh, "rows")
+    try:
+        load(mesh, state, sources[mesh.get_rank()])
+    except dcp.CheckpointException as error:
+        return str(error)
+
+
+def test_copies_that_share_a_frozen_first_tensor_are_told_apart(ranks, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    for path, value in ((old, 1.0), (new, 2.0)):
+        inert.save({"frozen": torch.ones(64, 64), "tuned": torch.full((64, 64), value)}, path)
+    assert ranks.run(2, load_after_frozen, [new.read_bytes(), new]) == [None, None]
+    for message in ranks.run(3, load_after_frozen, [new.read_bytes(), new, old]):
+        assert "rank 2 sees another checkpoint than rank 1" in message

@@ -32,9 +32,7 @@ def test_a_window_holds_its_box(run_bytes, mapped):
         inert.save({"before": np.ones(3), "w": whole}, stream, checksums=True)
         (file,) = inert.open(stream.getvalue()).files()
         file.source.run_bytes, file.source.gap = run_bytes, 8
-        if not mapped:
-            file.source.peek = lambda: None
-        part, out = window(file, "w", box), np.zeros(expected.shape, whole.dtype)
+        part, out = window(file, "w", box, peek=mapped), np.zeros(expected.shape, whole.dtype)
         fill("test", {"w": part}, {"w": out}, strict=True)
         np.testing.assert_array_equal(out, expected)
         assert b"".join(map(bytes, part.chunks("w"))) == expected.tobytes()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from distributed.loopback import on_loopback
 from standin.programs import INERT_RUN, bare_python, output, run
 
 REPORT = """
@@ -40,7 +41,8 @@ def test_each_form_gets_inert_and_its_own_arguments(words, folder):
 
 
 def test_torchrun_passes_it_to_its_workers(folder):
-    printed = output(*INERT_RUN, "torchrun", "--nproc-per-node=1", "report.py", cwd=folder)
+    words = ["torchrun", "--nproc-per-node=1", "report.py"]
+    printed = output(*INERT_RUN, *words, cwd=folder, env=on_loopback())
     assert json.loads(printed) == ["__main__", "inert"]
 
 

@@ -59,7 +59,7 @@ class ShardedReader(Reader):
             names = defaultdict(list)
             for file, name, boxes in batch:
                 if turn < len(boxes):
-                    names[window(file, name, boxes[turn])].append(name)
+                    names[window(file, name, boxes[turn], peek=self._peek)].append(name)
             files = [_only(file, chosen) for file, chosen in names.items()]
             arrays = self._host.everything(files, mapped=False, casts=casts)
             for _, name, boxes in batch:

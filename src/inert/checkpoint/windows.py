@@ -19,8 +19,11 @@ from inert.frameworks.base import CARRIERS
 from inert.storage.source import Source
 
 
-def window(file: TensorFile, name: str, box: Box) -> TensorFile:
-    """`box` counts in the tensor's carrier. Only a box that is the whole tensor has a checksum."""
+def window(file: TensorFile, name: str, box: Box, *, peek: bool = True) -> TensorFile:
+    """`box` counts in the tensor's carrier. Only a box that is the whole tensor has a checksum.
+
+    `peek` lets scattered bytes be copied out of a mapping.
+    """
     carriers.require_shape(file, name)
     entry = file.entries[name]
     shape, sizes = carriers.shape_of(entry), tuple(map(len, box))
@@ -34,22 +37,22 @@ def window(file: TensorFile, name: str, box: Box) -> TensorFile:
     if place.size == place.run:
         part.start += place.first
     else:
-        part.source, part.start = _Gathered(file.source, part.start, place), 0
+        part.source, part.start = _Gathered(file.source, part.start, place, peek=peek), 0
     return part
 
 
 class _Gathered(Source):
     """The scattered bytes of a box, as if they lay side by side."""
 
-    def __init__(self, source: Source, offset: int, place: ByteBox) -> None:
+    def __init__(self, source: Source, offset: int, place: ByteBox, *, peek: bool) -> None:
         self.name, self.size, self.workers = source.name, place.size, source.workers
-        self._source, self._offset, self._place = source, offset, place
+        self._source, self._offset, self._place, self._peek = source, offset, place, peek
         # A read may have to cross the holes, and should still be of the usual size.
         self.run_bytes = max(1, source.run_bytes * place.run // place.strides[-2])
 
     def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
         place, source = self._place, self._source
-        view = source.peek()
+        view = source.peek() if self._peek else None
         for buffer in buffers:
             rest = np.frombuffer(flat(buffer), np.uint8)
             for box in _cover(place.box, offset, offset + buffer.nbytes):

@@ -9,7 +9,7 @@ import os
 import re
 import stat
 from contextlib import suppress
-from typing import Self
+from typing import NamedTuple, Self
 
 from inert.format.tensors import Buffer
 from inert.storage import system
@@ -17,6 +17,15 @@ from inert.storage.atomic import PendingFile
 
 _NAME = re.compile(r"\.inert-shared-[0-9a-f]{16}\.tmp")
 _WRITEBACK_BYTES = 8 << 20
+_SAMPLE_BYTES = 32
+
+
+class Sample(NamedTuple):
+    """A few bytes that a process wrote. They are not all zero, as bytes that got lost would be."""
+
+    file: str  # its name in the folder
+    offset: int
+    data: bytes
 
 
 class SharedFile:
@@ -32,6 +41,11 @@ class SharedFile:
         if not self._mode & stat.S_IWUSR:  # it replaces a read-only file
             os.chmod(self.path, self._mode | stat.S_IWUSR)
 
+    def holds(self, sample: Sample) -> bool:
+        with open(self.path, "rb", buffering=0) as file:
+            file.seek(sample.offset)
+            return file.read(len(sample.data)) == sample.data
+
     def seal(self, head: Buffer) -> None:
         """Write the first bytes, once all the others are safe on disk."""
         with RangeWriter(self.path) as writer:
@@ -45,6 +59,8 @@ class RangeWriter:
 
     def __init__(self, path: str) -> None:
         self._fd = os.open(path, os.O_WRONLY | system.BINARY)
+        self._name = os.path.basename(path)
+        self.sample: Sample | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +73,8 @@ class RangeWriter:
             os.close(self._fd)
 
     def write(self, offset: int, data: memoryview) -> None:
+        if self.sample is None and any(head := bytes(data[:_SAMPLE_BYTES])):
+            self.sample = Sample(self._name, offset, head)
         while (count := system.write_at(self._fd, data, offset)) < len(data):
             data, offset = data[count:], offset + count
 

@@ -51,7 +51,7 @@ class Draft:
             room = STATE_ROOM + 2 * sum(map(len, tensors))
             self._starts[0] += room + -room % 8
         self._sinks: list[Sink] = []
-        self.files: list[shared.SharedFile] = []
+        self._files: dict[str, shared.SharedFile] = {}  # by their hidden names
         self.places: dict[str, Place] = {}
         try:
             self._create()
@@ -59,11 +59,20 @@ class Draft:
             self.discard()
             raise
 
+    @property
+    def name(self) -> str:
+        """A hidden file's name, which no other draft has."""
+        return next(iter(self._files))
+
+    def holds(self, sample: shared.Sample) -> bool:
+        return self._files[sample.file].holds(sample)
+
     def publish(self, plain: Mapping[str, str]) -> None:
         """Finish the files and swap them in. `plain` is the encoded state, by name."""
         shards = []
-        for number, (file, group) in enumerate(zip(self.files, self._groups, strict=True)):
-            metadata, start = dict(self._metadata), self._starts[number]
+        for number, file in enumerate(self._files.values()):
+            group, start = self._groups[number], self._starts[number]
+            metadata = dict(self._metadata)
             if plain and not number:
                 metadata[state.KEY] = state.join_values(plain)
             header = encode_header(group, metadata, start)
@@ -85,12 +94,13 @@ class Draft:
         for name, group, offset in zip(self._names, self._groups, self._starts, strict=True):
             pending = self._start(name)
             assert isinstance(pending, PendingFile), "the writer refuses URLs"
-            if not self.files:
+            if not self._files:
                 shared.sweep(os.path.dirname(pending.name))
             size = offset + sum(tensor.nbytes for tensor in group.values())
-            self.files.append(shared.SharedFile(pending, size))
+            file = shared.SharedFile(pending, size)
+            self._files[file.name] = file
             for key, tensor in group.items():
-                self.places[key] = Place(self.files[-1].name, offset)
+                self.places[key] = Place(file.name, offset)
                 offset += tensor.nbytes
 
     def _copy(self, path: str, name: str, metadata: Mapping[str, str]) -> Sink:

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import io
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import torch
@@ -23,9 +23,18 @@ from inert.format.entry import Entry
 from inert.frameworks.torch import TORCH_DTYPES
 from inert.integrations.dcp.futures import done
 from inert.integrations.dcp.state import decode_state
+from inert.storage.local import LocalFile
 from inert.storage.locate import Options, path_of
 
 _SAMPLE_BYTES = 1024
+_SPREAD_SAMPLES = 32  # or one for each file, if there are more files
+
+
+class _Fingerprint(NamedTuple):
+    """Sums up a checkpoint, so that copies on each host's own disk agree."""
+
+    heads: bytes  # each file's header and first values
+    spread: bytes | None  # values from all over it; None where each would cost a request
 
 
 class StorageReader(dcp.StorageReader):  # type: ignore[misc]
@@ -71,12 +80,13 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
         return dataclasses.replace(plan, storage_data=_fingerprint(self._checkpoint.files()))
 
     def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
-        marks = [plan.storage_data for plan in plans]
-        if odd := [rank for rank, mark in enumerate(marks) if mark != marks[0]]:
-            raise FileChangedError(
-                f"{self._checkpoint.name}: rank {odd[0]} sees another checkpoint than rank 0; "
-                "give every rank the same one, and let any save to it finish first"
-            )
+        for marks in zip(*(plan.storage_data for plan in plans), strict=True):
+            known = [rank for rank, mark in enumerate(marks) if mark is not None]
+            if odd := [rank for rank in known if marks[rank] != marks[known[0]]]:
+                raise FileChangedError(
+                    f"{self._checkpoint.name}: rank {odd[0]} sees another checkpoint than rank "
+                    f"{known[0]}; give every rank the same one, and let any save to it finish first"
+                )
         return plans
 
     def read_data(self, plan: Any, planner: Any) -> Any:
@@ -148,10 +158,16 @@ def _describe(entry: Entry) -> Any:
     return dcp.TensorStorageMetadata(properties, size, [whole])
 
 
-def _fingerprint(files: list[TensorFile]) -> bytes:
-    """Sum up each file's header and first values. Copies on each host's own disk agree."""
-    digest = hashlib.sha256()
+def _fingerprint(files: list[TensorFile]) -> _Fingerprint:
+    heads, spread = hashlib.sha256(), hashlib.sha256()
     for file in files:
-        digest.update(msgspec.json.encode([file.entries, file.metadata]))
-        digest.update(file.source.read(file.start, _SAMPLE_BYTES))
-    return digest.digest()
+        heads.update(msgspec.json.encode([file.entries, file.metadata]))
+        heads.update(file.source.read(file.start, _SAMPLE_BYTES))
+    if not all(isinstance(file.source, LocalFile) for file in files):
+        return _Fingerprint(heads.digest(), None)
+    for file in files:  # its first tensor may be frozen, and so the same in every checkpoint
+        size, count = file.source.size - file.start, -(-_SPREAD_SAMPLES // len(files))
+        for number in range(count):
+            middle = size * (2 * number + 1) // (2 * count)
+            spread.update(file.source.read(file.start + middle, _SAMPLE_BYTES))
+    return _Fingerprint(heads.digest(), spread.digest())

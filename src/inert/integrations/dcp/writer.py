@@ -17,7 +17,7 @@ from inert.integrations.dcp.draft import Draft, Place
 from inert.integrations.dcp.futures import done
 from inert.integrations.dcp.items import whole_tensors, write_item
 from inert.storage.locate import is_url, path_of
-from inert.storage.shared import RangeWriter
+from inert.storage.shared import RangeWriter, Sample
 from inert.writer.destination import Destination
 from inert.writer.inputs import clean_metadata
 
@@ -25,14 +25,16 @@ from inert.writer.inputs import clean_metadata
 class _Orders(NamedTuple):
     """From the coordinator to a rank."""
 
-    proof: str  # a hidden file that the rank must see, even if it has nothing to write
+    draft: str  # a hidden file that the rank must see, even if it has nothing to write
     places: dict[str, Place]
 
 
 class _Outcome(NamedTuple):
     """From a rank to the coordinator."""
 
+    draft: str
     plain: dict[str, str]
+    sample: Sample | None = None
     error: Exception | None = None
 
 
@@ -83,7 +85,7 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
         items = [item for plan in plans for item in plan.items]
         parts = [item for item in items if item.tensor_data is not None]
         draft = self._draft = Draft(
-            self._destination,
+            Destination(self._folder, self._limit),
             whole_tensors(parts),
             self._metadata,
             has_state=len(parts) < len(items),
@@ -91,7 +93,7 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
 
         def orders(plan: Any) -> _Orders:
             names = (item.index.fqn for item in plan.items if item.tensor_data is not None)
-            return _Orders(draft.files[0].name, {name: draft.places[name] for name in names})
+            return _Orders(draft.name, {name: draft.places[name] for name in names})
 
         return [dataclasses.replace(plan, storage_data=orders(plan)) for plan in plans]
 
@@ -103,23 +105,35 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
                 for item in plan.items
                 if item.tensor_data is None
             }
-            size, outcome = self._write(plan, planner), _Outcome(plain)
+            size, sample = self._write(plan, planner)
+            outcome = _Outcome(plan.storage_data.draft, plain, sample)
         except Exception as error:
             if isinstance(error, OSError) and error.errno and not error.filename:
                 error.filename = self._folder
             error.add_note(f"This happened on rank {self._rank}; {self._folder} is unchanged.")
-            size, outcome = 0, _Outcome({}, error)
+            size, outcome = 0, _Outcome(plan.storage_data.draft, {}, error=error)
         return done([WriteResult(dcp.metadata.MetadataIndex(""), size, outcome)])
 
     def finish(self, metadata: Any, results: list[list[Any]]) -> None:
-        draft, self._draft = self._draft, None
-        assert draft is not None, "torch calls this on the rank that made the global plan"
+        draft, outcomes = self._draft, [result.storage_data for (result,) in results]
+        if draft is None or any(outcome.draft != draft.name for outcome in outcomes):
+            raise UsageError(
+                f"{self._folder}: this writer began another save before this one ended; "
+                "wait for each async_save's result before the next save"
+            )
+        self._draft = None
         try:
             plain: dict[str, str] = {}
-            for (result,) in results:
-                if result.storage_data.error is not None:
-                    raise result.storage_data.error
-                plain |= result.storage_data.plain
+            for rank, outcome in enumerate(outcomes):
+                if outcome.error is not None:
+                    raise outcome.error
+                if outcome.sample is not None and not draft.holds(outcome.sample):
+                    cause = (
+                        f"what rank {rank} wrote did not reach the coordinating rank; use a file "
+                        "system on which many hosts can write one file, not an object store's mount"
+                    )
+                    raise also(OSError, errno.EIO, cause, self._folder)
+                plain |= outcome.plain
             draft.publish(plain)
         finally:
             draft.discard()
@@ -131,17 +145,17 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
                 "share, not a URL or a file object; save to such a folder and upload that"
             )
         self._folder = os.path.join(os.getcwd(), os.fsdecode(dest))
-        self._destination = Destination(self._folder, self._limit)
+        Destination(self._folder, self._limit)  # refuses a file or a wrong size now, on every rank
 
-    def _write(self, plan: Any, planner: Any) -> int:
-        proof, places = plan.storage_data
-        if not os.path.exists(os.path.join(self._folder, proof)):
+    def _write(self, plan: Any, planner: Any) -> tuple[int, Sample | None]:
+        draft, places = plan.storage_data
+        if not os.path.exists(os.path.join(self._folder, draft)):
             cause = (
                 f"rank {self._rank} does not see the files that the coordinating rank made; give "
                 "every rank the same folder on a shared file system, one save at a time"
             )
             raise also(FileNotFoundError, errno.ENOENT, cause, self._folder)
-        by_file, size = defaultdict(list), 0
+        by_file, size, sample = defaultdict(list), 0, None
         parts = [item for item in plan.items if item.tensor_data is not None]
         for item in sorted(parts, key=lambda item: places[item.index.fqn].offset):
             by_file[places[item.index.fqn].file].append(item)
@@ -153,7 +167,8 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
                 for item in by_file[file]:
                     offset = places[item.index.fqn].offset
                     size += write_item(writer, offset, item, planner.resolve_data(item))
-        return size
+            sample = sample or writer.sample
+        return size, sample
 
 
 def _encode(item: Any, planner: Any) -> str:
