@@ -89,7 +89,7 @@ def small_tensors(scratch):
     saves = both(lambda s: s.torch.save_file(tiny, out), before=fresh)
     yield race("torch `save_file`, one tiny tensor", saves, None, 501, note)
     commands = {
-        "inert": process(sys.executable, "-m", "inert", "inspect", smol),
+        "inert": process(Path(sys.executable).with_name("inert"), "inspect", smol),
         "import click": process(sys.executable, "-c", "import click"),
     }
     yield race("`inert inspect`, whole process", commands, None, 11, "target: about level")

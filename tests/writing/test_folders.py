@@ -7,6 +7,7 @@ from support import W, assert_same, posix_only, run_inert
 
 import inert
 from inert.storage.journal import JOURNAL_NAME
+from inert.storage.locate import folder_at
 from inert.writer.destination import parse_size
 
 
@@ -98,3 +99,11 @@ def test_an_index_is_no_destination(tmp_path):
 def test_recover_removes_what_a_killed_save_left(tmp_path):
     (tmp_path / f".inert-{'0' * 16}.tmp").touch()
     assert run_inert("recover", tmp_path).returncode == 0 and names(tmp_path) == []
+
+
+@posix_only
+def test_a_name_that_the_journal_cannot_hold_changes_nothing(tmp_path):
+    folder = folder_at(str(tmp_path))
+    with pytest.raises(inert.SafetensorError, match="a:b"):
+        folder.swap({"a:b": folder.create("a:b", durable=False)}, list, durable=False)
+    assert JOURNAL_NAME not in names(tmp_path)

@@ -26,12 +26,11 @@ def shape_of(entry: Entry) -> Shape:
 def allocate(entries: Sequence[Entry], dtypes: Sequence[str] | None = None) -> list[Array]:
     """Make an empty carrier for each entry, of the entry's dtype or of the one in `dtypes`."""
     arrays: list[Array] = []
-    large = {}
+    large, empty, small = {}, np.empty, memory.LARGE
     for entry, dtype in zip(entries, dtypes or [e.dtype for e in entries], strict=True):
         begin, end = entry.data_offsets
-        if end - begin < memory.LARGE:
-            shape = entry.shape if dtype != "F4" else shape_of(entry)
-            arrays.append(np.empty(shape, CARRIERS[dtype]))
+        if end - begin < small:
+            arrays.append(empty(entry.shape if dtype != "F4" else shape_of(entry), CARRIERS[dtype]))
         else:
             size = (end - begin) // CARRIERS[entry.dtype].itemsize * CARRIERS[dtype].itemsize
             large[len(arrays)] = (shape_of(entry), CARRIERS[dtype], size)
@@ -50,29 +49,37 @@ def plan_owned(file: TensorFile, entries: Sequence[Entry]) -> tuple[list[Array],
     return arrays, file.source.plan(zip(offsets, arrays, strict=True))
 
 
-def plan_mapped(file: TensorFile, *, insist: bool) -> tuple[list[Array], list[Task]]:
+def plan_mapped(
+    file: TensorFile, dtypes: set[str], *, insist: bool
+) -> tuple[list[Array], list[Task]]:
     """View every tensor in a new mapping, and plan reads for those that cannot be viewed."""
     entries, start = list(file.entries.values()), file.start
     mapping = file.source.map(0, file.source.size, insist=insist)
     if mapping is None:
         return plan_owned(file, entries)
+    size, view = file.source.size, np.ndarray
+    prefetch: list[Task] = [partial(file.source.prefetch, mapping, 0, size)]
+    if size < _WORTH_A_PREFETCH:
+        prefetch.clear()
+    if len(dtypes) == 1 and "F4" not in dtypes:  # the usual model: all aligned, or none
+        carrier, data = CARRIERS[entries[0].dtype], mapping[start:]
+        if start % carrier.itemsize:
+            return plan_owned(file, entries)
+        return [view(e.shape, carrier, data, e.data_offsets[0]) for e in entries], prefetch
     arrays: list[Array] = []
-    unviewed, view = [], np.ndarray
+    misaligned = []
     for entry in entries:
-        begin, end = entry.data_offsets
-        carrier, offset = CARRIERS[entry.dtype], start + begin
-        if offset % carrier.itemsize or begin == end:
-            unviewed.append(len(arrays))
+        carrier, offset = CARRIERS[entry.dtype], start + entry.data_offsets[0]
+        if offset % carrier.itemsize:
+            misaligned.append(len(arrays))
             arrays.append(_NOTHING)
         else:
             shape = entry.shape if entry.dtype != "F4" else shape_of(entry)
             arrays.append(view(shape, carrier, mapping, offset))
-    copies, tasks = plan_owned(file, [entries[at] for at in unviewed]) if unviewed else ([], [])
-    for position, copy in zip(unviewed, copies, strict=True):
+    copies, reads = plan_owned(file, [entries[position] for position in misaligned])
+    for position, copy in zip(misaligned, copies, strict=True):
         arrays[position] = copy
-    if len(unviewed) < len(entries) and file.source.size >= _WORTH_A_PREFETCH:
-        tasks.insert(0, partial(file.source.prefetch, mapping, 0, file.source.size))
-    return arrays, tasks
+    return arrays, prefetch + reads
 
 
 def read_whole(file: TensorFile, name: str, *, mapped: bool, insist: bool) -> Array:

@@ -73,8 +73,6 @@ class Reader:
             return self._staged(files, casts, self.framework.empty)
         loaded, tasks = [], []
         for file in files:
-            if not {entry.dtype for entry in file.entries.values()} <= self.framework.dtypes:
-                self._refuse(file, list(file.entries))
             try:
                 arrays, reads = self._plan(file, mapped and self._mapped, casts)
             except ValueError as error:
@@ -111,10 +109,13 @@ class Reader:
         self, file: TensorFile, mapped: bool, casts: dict[str, str]
     ) -> tuple[list[Array], list[Task]]:
         entries = list(file.entries.values())
+        dtypes = {entry.dtype for entry in entries}
+        if not dtypes <= self.framework.dtypes:
+            raise TensorError("it has a dtype that the framework lacks")  # `_refuse` names it
         if not (self.framework.wants_values or casts):
             return [carriers.blank(entry) for entry in entries], []
         if mapped and not casts:
-            return carriers.plan_mapped(file, insist=self._insist)
+            return carriers.plan_mapped(file, dtypes, insist=self._insist)
         if not casts:
             return carriers.plan_owned(file, entries)
         arrays = carriers.allocate(entries, _dtypes(file, casts))

@@ -138,12 +138,12 @@ def _checked(tensor: Any) -> str:
     if tensor.layout is not torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else f"sparse or not strided ({tensor.layout})"
         raise TensorError(f"it is {kind}; make it dense first, with to_dense() or by padding")
-    if tensor.is_meta:
-        raise TensorError("it is on the meta device and has no values; materialise it first")
-    # FSDP frees a storage under its tensor, and reading that would crash.
-    if (tensor.is_cpu or tensor.is_cuda) and not tensor.untyped_storage().data_ptr():  # noqa: SIM102
-        if tensor.numel():
-            raise TensorError("its storage has been freed; gather or materialise it first")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        if tensor.is_meta:
+            raise TensorError("it is on the meta device and has no values; materialise it first")
+    elif not tensor.untyped_storage().data_ptr() and tensor.numel():
+        # FSDP frees a storage under its tensor, and reading that would crash.
+        raise TensorError("its storage has been freed; gather or materialise it first")
     return dtype
 
 

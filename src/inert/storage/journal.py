@@ -41,6 +41,7 @@ def swap(folder: str, new: Mapping[str, PendingFile], stale: list[str], *, durab
         if os.path.isdir(path) and not os.path.islink(path):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     journal = _Journal(1, stale, {name: temporary_name() for name in new})
+    _check(folder, journal)  # never publish one that `replay` would refuse
     sync = durable or bool(stale)
     *others, (last, last_file) = new.items()
     try:
@@ -124,18 +125,22 @@ def _read(folder: str) -> _Journal | None:
     path = os.path.join(folder, JOURNAL_NAME)
     try:
         journal = msgspec.json.decode(LocalFile(path).read(0, MAX_INDEX_BYTES), type=_Journal)
-        if journal.version != 1 or not journal.add:
-            raise FormatError("its version is unknown")
-        weights = all(".safetensors" in n.lower() or n in journal.add for n in journal.remove)
-        if not (weights and all(map(_TEMPORARY.fullmatch, journal.add.values()))):
-            raise FormatError("it lists files that inert did not write")
-        root = os.path.realpath(folder)
-        for name in (*journal.remove, *journal.add):
-            parent = os.path.realpath(os.path.dirname(os.path.join(root, inner_path(name))))
-            if os.path.commonpath([root, parent]) != root:
-                raise FormatError("it lists files outside the folder")
+        _check(folder, journal)
     except FileNotFoundError:
         return None
     except (msgspec.DecodeError, UnicodeError, FormatError) as error:
         raise FormatError(f"{path}: not a usable swap journal ({error}); delete it") from None
     return journal
+
+
+def _check(folder: str, journal: _Journal) -> None:
+    if journal.version != 1 or not journal.add:
+        raise FormatError("its version is unknown")
+    weights = all(".safetensors" in n.lower() or n in journal.add for n in journal.remove)
+    if not (weights and all(map(_TEMPORARY.fullmatch, journal.add.values()))):
+        raise FormatError("it lists files that inert did not write")
+    root = os.path.realpath(folder)
+    for name in (*journal.remove, *journal.add):
+        parent = os.path.realpath(os.path.dirname(os.path.join(root, inner_path(name))))
+        if os.path.commonpath([root, parent]) != root:
+            raise FormatError("it lists files outside the folder")

@@ -45,14 +45,16 @@ class Source(ABC):
         tasks: list[Task] = []
         run: list[Buffer] = []
         start = end = 0
-        limit, gap = self.run_bytes, self.gap
+        limit, gap, most = self.run_bytes, self.gap, MAX_BUFFERS - 1
         for offset, buffer in pieces:
             size = buffer.nbytes
             if not size:
                 continue
-            if run and (
-                not 0 <= offset - end < gap or end - start >= limit or len(run) > MAX_BUFFERS - 2
-            ):
+            if offset == end and run and offset + size - start <= limit and len(run) < most:
+                run.append(buffer)  # the usual case, with the fewest steps
+                end += size
+                continue
+            if run and (not 0 <= offset - end < gap or end - start >= limit or len(run) >= most):
                 tasks.append(partial(self.read_run, start, run, end - start))
                 run = []
             if not run:
