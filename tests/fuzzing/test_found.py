@@ -52,3 +52,8 @@ def test_a_device_tensor_loses_nothing_silently(tmp_path, values):
     torch.save({"w": Moved(values, torch.float32, "xla", False)}, tmp_path / "in.pt")
     with pytest.raises(FormatError, match="do not fit its dtype, 'float32'"):
         inert.convert(tmp_path / "in.pt", tmp_path / "out.safetensors")
+
+
+def test_a_long_is_never_a_bool():
+    data = b"(L00\nI00\nt."
+    assert list(map(type, interpret(io.BytesIO(data), len(data)).value)) == [int, bool]

@@ -249,7 +249,7 @@ _VALUES: dict[bytes, _Step] = {
     b"\x88": lambda m: True,
     b"\x89": lambda m: False,
     b"I": lambda m: _decimal(m.line()),
-    b"L": lambda m: _decimal(m.line()),
+    b"L": lambda m: int(_decimal(m.line())),  # only INT spells a bool
     b"J": _i4,
     b"K": _u1,
     b"M": _u2,
