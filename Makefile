@@ -17,8 +17,13 @@ test: $(VENV)/.test
 	$(BIN)/pytest
 
 # `make bench ONLY="local remote"` runs some of the modules in benchmarks/.
-bench: $(VENV)/.bench
-	$(BIN)/python -m benchmarks $(ONLY)
+bench: $(VENV)/.bench $(VENV)/modelaudit/bin/modelaudit
+	MODELAUDIT=$(abspath $(VENV))/modelaudit/bin/modelaudit $(BIN)/python -m benchmarks $(ONLY)
+
+# A peer with many dependencies, so it gets an environment of its own.
+$(VENV)/modelaudit/bin/modelaudit: | $(VENV)/.base
+	$(PYTHON) -m venv $(VENV)/modelaudit
+	$(VENV)/modelaudit/bin/python -m pip install --quiet modelaudit
 
 # `make fuzz SECONDS=60 ONLY="header index"` sets the time for each target, and picks some.
 fuzz: $(VENV)/.fuzz

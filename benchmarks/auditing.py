@@ -1,7 +1,6 @@
 """Auditing a model folder.
 
-modelaudit has many dependencies, so install it in an environment of its own, and put it on PATH
-or name its command in $MODELAUDIT.
+`make bench` installs modelaudit in an environment of its own, and names its command in $MODELAUDIT.
 """
 
 import os

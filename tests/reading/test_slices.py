@@ -11,6 +11,7 @@ import inert
 from inert.checkpoint import slicing
 
 WHOLE = np.arange(4 * 3 * 5, dtype="f4").reshape(4, 3, 5)
+PAIRS = np.arange(2048) // 4, np.arange(2048) % 4 + np.arange(2048) // 4
 bounds = st.none() | st.integers(-7, 7)
 positions = st.lists(st.integers(-4, 3), max_size=3)
 
@@ -117,7 +118,7 @@ def test_a_small_scratch_buffer_gives_the_same_values(file, monkeypatch):
 
 
 @linux_only
-@pytest.mark.parametrize("index", [np.s_[7], np.s_[:, 100:104], np.s_[[3, 500], :1024]])
+@pytest.mark.parametrize("index", [np.s_[7], np.s_[:, 100:104], np.s_[[3, 500], :1024], PAIRS])
 def test_a_slice_reads_only_what_it_needs(path, index):
     whole = np.arange(512 * 2048, dtype="f4").reshape(512, 2048)
     inert.save({"w": whole}, path, durable=False)

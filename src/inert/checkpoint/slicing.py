@@ -52,7 +52,7 @@ def read_part(
     if not entry.nbytes:
         carriers.require_shape(file, name)
     try:
-        picks, rest = select(shape, framework.index(index))
+        shape, picks, rest = select(shape, framework.index(index))
         sizes = tuple(map(len, picks))
         view = file.source.peek() if peek and 0 not in sizes else None
         if view is not None:
@@ -65,7 +65,7 @@ def read_part(
             file.check(name, np.ascontiguousarray(picked))
         result = _apply(picked, rest, framework.integers_first)
     except IndexError as error:
-        message = f"{file.name}: tensor {quote(name)} of shape {list(shape)}: {error}"
+        message = f"{file.name}: tensor {quote(name)} of shape {list(entry.shape)}: {error}"
         raise also(IndexError, message) from None
     plain = result.flags.c_contiguous and min(result.strides, default=0) >= 0
     return result if plain and view is None else memory.copy_of(result)

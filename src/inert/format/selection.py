@@ -6,6 +6,7 @@ turns the picked values into the result. `spans` then turns picks into byte rang
 
 import operator
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ Pick: TypeAlias = range | NDArray[np.intp]  # ascending, without repeats
 
 
 class Selection(NamedTuple):
+    shape: Shape  # the tensor's, with the axes that arrays index side by side taken as one
     picks: list[Pick]
     rest: tuple[Any, ...]  # applied to the picked values, it gives `whole[index]`
 
@@ -52,7 +54,32 @@ def select(shape: Shape, index: tuple[Any, ...]) -> Selection:
                 pick, remainder = _pick(part, shape, len(picks))
                 picks.append(pick)
                 rest.append(remainder)
-    return Selection(picks, tuple(rest))
+    return _paired(Selection(shape, picks, tuple(rest)))
+
+
+def _paired(selection: Selection) -> Selection:
+    """Pick the pairs of `whole[rows, columns]`, and not every row with every column."""
+    shape, picks, rest = selection
+    axes = [axis for axis, pick in enumerate(picks) if not isinstance(pick, range)]
+    if len(axes) < 2:
+        return selection
+    places = [n for n, item in enumerate(rest) if isinstance(item, np.ndarray) and item.ndim]
+    (first, *_, last), start, stop = axes, places[0], places[-1] + 1
+    if stop - start != len(axes):
+        return selection
+    try:
+        arrays = np.broadcast_arrays(
+            *(picks[a][i] for a, i in zip(axes, rest[start:], strict=False))
+        )
+    except ValueError:
+        raise IndexError("the index's arrays have shapes that do not broadcast") from None
+    joint = np.zeros_like(arrays[0])
+    for axis, array in zip(axes, arrays, strict=True):
+        joint = joint * shape[axis] + array
+    shape = (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :])
+    pick, inverse = _pick(joint, shape, first)
+    picks = [*picks[:first], pick, *picks[last + 1 :]]
+    return Selection(shape, picks, (*rest[:start], inverse, *rest[stop:]))
 
 
 def _item(item: Any) -> Any:
