@@ -60,7 +60,7 @@ def rows(module, path):
     loads["its own copy from memory"] = timed(copy, prepare)
     mapped = "; the reference maps, and inert reads" if module == "paddle" else ""
     note = f"target: 2x, or the framework's own copy{mapped}"
-    yield race(f"{label} `load_file`, 0.5 GB", loads, note=note)
+    yield race(f"{label} `load_file`, 0.5 GB", loads, rounds=3, note=note)
     tensors = load(libraries["inert"])
     assert all(np.array_equal(tensors[name], array) for name, array in arrays.items())
 
@@ -73,7 +73,8 @@ def rows(module, path):
 
     saves = {name: timed(partial(save, library), prepare) for name, library in libraries.items()}
     saves["plain `write`"] = timed(write, prepare)
-    yield race(f"{label} `save_file`, 0.5 GB", saves, note="target: 2x, or a plain write")
+    note = "target: 2x, or a plain write"
+    yield race(f"{label} `save_file`, 0.5 GB", saves, rounds=3, note=note)
     out.unlink()
 
 
