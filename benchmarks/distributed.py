@@ -1,5 +1,6 @@
 """`torch.distributed.checkpoint` on 2 gloo ranks, against torch's own storage."""
 
+import gc
 import multiprocessing
 import os
 import re
@@ -52,6 +53,7 @@ def serve(rank, store, pipe):
         if verb == "load":
             for tensor in state.values():
                 tensor.to_local().zero_()
+        gc.collect()  # a full collection takes as long as a load, and would land on one contender
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         held, read = counter("status", "VmRSS"), counter("io", "rchar")
         dist.barrier()
