@@ -47,6 +47,8 @@ def race(
     times: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds):
         for name, timer in timers.items():
+            if rounds < 10:  # too few for the median to drop a full collection that falls due
+                gc.collect()
             times[name].append(timer())
     return Row(job, {name: statistics.median(t) for name, t in times.items()}, target, note)
 

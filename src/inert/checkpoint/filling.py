@@ -54,12 +54,13 @@ def fill(
     )
     if strict:
         for kind, names in unmatched._asdict().items():
-            problems += [f"{kind}: {listing(names, len(names))}"] * bool(names)
+            if names:
+                problems.append(f"{kind} (strict=False allows that): {listing(names, len(names))}")
     problems += _drop_repeats(targets, homes)
     if problems:
         raise TensorError(
-            f"{checkpoint}: nothing was loaded, because of these tensors "
-            "(strict=False lets missing and unexpected ones pass):\n  " + "\n  ".join(problems)
+            f"{checkpoint}: nothing was loaded, because of these tensors:\n  "
+            + "\n  ".join(problems)
         )
     transfer(targets, homes)
     # Views that overlap in other ways can only be compared once they are filled.
