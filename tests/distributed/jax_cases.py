@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import inert
-from inert.checkpoint import sharded
+from inert.checkpoint import device_shards
 from inert.errors import ChecksumError, MissingTensorError, TensorError, UsageError
 
 MESH = Mesh(np.array(jax.devices()).reshape(2, 2), ("x", "y"))

@@ -183,7 +183,7 @@ class Checkpoint(Mapping[str, Any]):
     def _sharded_reader(self, sharding: Any) -> "Reader":
         if self._framework != "jax":
             raise UsageError('sharding= needs framework="jax"; for torch, use inert.distributed')
-        from inert.checkpoint.sharded import ShardedReader
+        from inert.checkpoint.device_shards import ShardedReader
 
         reader = ShardedReader(sharding, self._device, peek=self._backend != "pread")
         for name in reader.shardings.named:
