@@ -37,7 +37,7 @@ def path(tmp_path):
 @pytest.mark.parametrize("batch", [1, 1 << 20])
 @pytest.mark.parametrize("spec", SPECS, ids=str)
 def test_each_device_gets_its_shard_and_saving_restores_the_file(path, spec, batch, monkeypatch):
-    monkeypatch.setattr(sharded, "BATCH_BYTES", batch)
+    monkeypatch.setattr(device_shards, "BATCH_BYTES", batch)
     arrays = inert.load(path, "jax", sharding=on(*spec))
     assert arrays.keys() == VALUES.keys()
     for name, array in arrays.items():
