@@ -37,6 +37,8 @@ class Slice:
         return self._file.entries[self._name].shape
 
     def __getitem__(self, index: Any) -> Any:
+        if index is ...:
+            return self._reader.tensor(self._file, self._name)
         return self._reader.part(self._file, self._name, index)
 
     def __repr__(self) -> str:

@@ -42,7 +42,7 @@ class Reader:
             self._refuse(file, [name], error)
 
     def part(self, file: TensorFile, name: str, index: Any) -> Any:
-        if index is ... or (type(index) is slice and index == _ALL and file.entries[name].shape):
+        if type(index) is slice and index == _ALL and file.entries[name].shape:
             return self.tensor(file, name)
         framework, dtype = self.framework, file.entries[name].dtype
         if dtype not in framework.dtypes:

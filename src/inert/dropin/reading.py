@@ -40,8 +40,10 @@ class safe_open:
         self._attach(LocalFile(os.fsdecode(filename)), framework, device, backend)
 
     def _attach(self, source: Source, framework: str, device: Any, backend: str) -> None:
+        file = TensorFile(source, verify=False)
+        self._file: TensorFile | None = file
         self._checkpoint = Checkpoint(
-            OneFile(TensorFile(source, verify=False)),
+            OneFile(file),
             framework,
             device,
             None if backend == "mmap" else backend,  # here "mmap" means "choose for me"
@@ -52,6 +54,7 @@ class safe_open:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._file = None
         self._checkpoint.close()
 
     def __len__(self) -> int:
@@ -79,13 +82,18 @@ class safe_open:
         return None if metadata is None else dict(metadata)
 
     def get_tensor(self, name: str) -> Any:
-        return self._checkpoint[name]
+        return self._checkpoint.reader().tensor(self._file_of(name), name)
 
     def get_tensors(self) -> dict[str, Any]:
         return self._checkpoint.reader().everything(self._checkpoint.files(), mapped=True)
 
     def get_slice(self, name: str) -> SafeSlice:
-        return SafeSlice(self._checkpoint.reader(), self._checkpoint.file_of(name), name)
+        return SafeSlice(self._checkpoint.reader(), self._file_of(name), name)
+
+    def _file_of(self, name: str) -> TensorFile:
+        """Cut short the way to the one file; the checkpoint raises for what is wrong."""
+        file = self._file
+        return file if file and name in file.entries else self._checkpoint.file_of(name)
 
 
 def deserialize(bytes: Any) -> list[tuple[str, dict[str, Any]]]:

@@ -69,7 +69,7 @@ def decode_header(raw: bytes, file_size: int, *, repair: bool = False) -> Header
         entries = dict(sorted(entries.items(), key=lambda item: item[1].data_offsets))
         end = start + _covered(entries)
     if end > file_size:
-        raise _truncated(end, file_size)
+        raise _truncated(end if end <= _MAX_COUNT else "more than 2^64", file_size)
     if end < file_size and not repair:
         raise FormatError(
             f"{file_size - end} trailing bytes follow the last tensor, which ends at byte {end}; "
@@ -115,11 +115,12 @@ def _count_strings(raw: bytes) -> int:
 def _covered(entries: dict[str, Entry]) -> int:
     """Check that each tensor has its shape's size and follows the last; return the total."""
     position = 0
-    for name, entry in entries.items():
+    for entry in entries.values():
         begin, end = entry.data_offsets
-        if begin != position or prod(entry.shape) * BITS[entry.dtype] != (end - begin) * 8:
-            raise _misplaced(name, entry, position)
-        if (begin == end or end > _MAX_COUNT) and _overflows(entry):
+        bits = prod(entry.shape) * BITS[entry.dtype]
+        # Only an empty tensor can overflow unseen: any other would end past the file.
+        if begin != position or bits != (end - begin) * 8 or (not bits and _overflows(entry)):
+            name = next(name for name, other in entries.items() if other is entry)
             raise _misplaced(name, entry, position)
         position = end
     return position

@@ -225,6 +225,8 @@ def _nested(r: Rebuilder, record: Record) -> Rebuilt:
     """Tensors of different shapes in one buffer: each becomes a tensor, named by its position."""
     buffer, *tables = padded(record.args, 4)
     base = r.dense(buffer)
+    if base.offset or base.cast:
+        raise malformed("a nested tensor's buffer is not a plain view of its whole storage")
     shapes, strides, offsets = (_rows(r.dense(table, "int64")) for table in tables)
     if not len(shapes) == len(strides) == len(offsets) or any(len(o) != 1 for o in offsets):
         raise malformed("a nested tensor's tables do not agree")
