@@ -34,7 +34,8 @@ def run(command, folder, environment):
 @pytest.mark.skipif(sys.platform != "linux", reason="gloo needs the loopback interface's name")
 def test_torchrun_trains_and_resumes_on_fewer_ranks(tmp_path):
     (script, _), (commands,) = blocks("python"), blocks("sh")
-    (tmp_path / "train.py").write_text(script)
+    # Skip Python's shutdown, in which gloo's threads now and then abort, with or without inert.
+    (tmp_path / "train.py").write_text(f"{script}import os; os._exit(0)\n")
     for line in commands.splitlines():
         program, *words = shlex.split(line, comments=True)
         command = [Path(sysconfig.get_path("scripts"), program), *words]
