@@ -13,8 +13,6 @@ def measure(tensor: LazyTensor) -> Stats | None:
     if not has_numbers(tensor.dtype):
         return None
     stats, size, share = Stats(), prod(tensor.shape), 0.0
-    lows: list[float] = []
-    highs: list[float] = []
     with np.errstate(all="ignore"):
         for values in numbers(tensor):
             if values.dtype.kind == "c":
@@ -26,10 +24,10 @@ def measure(tensor: LazyTensor) -> Stats | None:
                 if not (values := values[np.isfinite(values)]).size:
                     continue
                 low, high = values.min(), values.max()
-            lows, highs = [min([low.item(), *lows])], [max([high.item(), *highs])]
+            stats.min = low.item() if stats.min is None else min(low.item(), stats.min)
+            stats.max = high.item() if stats.max is None else max(high.item(), stats.max)
             total = values.sum(dtype=np.float64)
             share += float(total / size if np.isfinite(total) else (values / size).sum())
-    if lows:
-        stats.min, stats.max = lows[0], highs[0]
+    if stats.min is not None:
         stats.mean = share * (size / (size - stats.nan - stats.inf))
     return stats

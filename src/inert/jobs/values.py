@@ -10,7 +10,7 @@ from inert.format.tensors import Buffer, LazyTensor, flat
 from inert.frameworks.base import Array
 from inert.frameworks.numpy import numpy_dtype
 
-STEP = 1 << 17  # values at a time: a few arrays of this many doubles stay in the cache
+_STEP = 1 << 17  # values at a time: a few arrays of this many doubles stay in the cache
 
 
 def has_numbers(dtype: str) -> bool:
@@ -22,13 +22,13 @@ def numbers(tensor: LazyTensor) -> Iterator[Array]:
     """Yield a tensor's values in flat arrays of numpy's own dtypes."""
     for chunk in tensor.chunks():
         if chunk.nbytes:
-            yield from decode(chunk, tensor.dtype)
+            yield from _decode(chunk, tensor.dtype)
 
 
-def decode(chunk: Buffer, dtype: str) -> Iterator[Array]:
+def _decode(chunk: Buffer, dtype: str) -> Iterator[Array]:
     values = np.frombuffer(flat(chunk), np.uint8 if dtype == "F4" else numpy_dtype(dtype))
-    for start in range(0, len(values), STEP):
-        part = values[start : start + STEP]
+    for start in range(0, len(values), _STEP):
+        part = values[start : start + _STEP]
         if dtype == "F4":
             yield _f4_pairs()[part].reshape(-1)
         elif DTYPES[dtype].floating and part.itemsize < 4:
