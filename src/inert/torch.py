@@ -10,7 +10,7 @@ from inert.dropin.reading import load_bytes, load_path
 from inert.dropin.writing import Metadata, save_bytes, save_path
 from inert.errors import also, listing
 from inert.frameworks.base import Region
-from inert.frameworks.sharing import holders
+from inert.frameworks.sharing import holders, overlapping
 from inert.frameworks.torch import region_of
 
 __all__ = ["load", "load_file", "load_model", "save", "save_file", "save_model"]
@@ -90,12 +90,17 @@ def load_model(
 
 
 def _regions(state: Mapping[str, Any]) -> dict[str, Region]:
-    return {
+    """Find where those tensors live that share memory with another."""
+    regions = {
         name: region_of(tensor)
         for name, tensor in state.items()
         if isinstance(tensor, torch.Tensor) and tensor.layout is torch.strided and tensor.data_ptr()
     }
+    return overlapping(regions)
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return a is b or save({"": a}) == save({"": b})
+    """Compare bits, so that a NaN equals itself."""
+    if a is b or (a.dtype, a.shape) != (b.dtype, b.shape):
+        return a is b
+    return bool(torch.equal(a.reshape(-1).view(torch.uint8), b.reshape(-1).view(torch.uint8)))

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 
 import numpy as np
 
 from inert.checkpoint.file import TensorFile
-from inert.errors import TensorError, quote
-from inert.format.dtypes import Shape, carrier_shape
+from inert.errors import TensorError
+from inert.format.dtypes import PACKED, Shape, carrier_shape
 from inert.format.entry import Entry
 from inert.frameworks.base import CARRIERS, Array
 from inert.storage import memory
@@ -20,14 +21,15 @@ _NOTHING = np.empty(0)  # holds a place in a list
 
 
 def shape_of(entry: Entry) -> Shape:
-    return carrier_shape(entry.dtype, entry.shape)
+    return carrier_shape(entry.dtype, entry.shape) if entry.dtype in PACKED else entry.shape
 
 
 def allocate(entries: Sequence[Entry], dtypes: Sequence[str] | None = None) -> list[Array]:
     """Make an empty carrier for each entry, of the entry's dtype or of the one in `dtypes`."""
     arrays: list[Array] = []
     large, empty, small = {}, np.empty, memory.LARGE
-    for entry, dtype in zip(entries, dtypes or [e.dtype for e in entries], strict=True):
+    for entry in entries:
+        dtype = dtypes[len(arrays)] if dtypes else entry.dtype
         begin, end = entry.data_offsets
         if end - begin < small:
             arrays.append(empty(entry.shape if dtype != "F4" else shape_of(entry), CARRIERS[dtype]))
@@ -57,7 +59,7 @@ def plan_mapped(
     mapping = file.source.map(0, file.source.size, insist=insist)
     if mapping is None:
         return plan_owned(file, entries)
-    size, view = file.source.size, np.ndarray
+    size, ndarray = file.source.size, np.ndarray
     prefetch: list[Task] = [partial(file.source.prefetch, mapping, 0, size)]
     if size < _WORTH_A_PREFETCH:
         prefetch.clear()
@@ -65,7 +67,7 @@ def plan_mapped(
         carrier, data = CARRIERS[entries[0].dtype], mapping[start:]
         if start % carrier.itemsize:
             return plan_owned(file, entries)
-        return [view(e.shape, carrier, data, e.data_offsets[0]) for e in entries], prefetch
+        return [ndarray(e.shape, carrier, data, e.data_offsets[0]) for e in entries], prefetch
     arrays: list[Array] = []
     misaligned = []
     for entry in entries:
@@ -74,21 +76,45 @@ def plan_mapped(
             misaligned.append(len(arrays))
             arrays.append(_NOTHING)
         else:
-            shape = entry.shape if entry.dtype != "F4" else shape_of(entry)
-            arrays.append(view(shape, carrier, mapping, offset))
+            arrays.append(ndarray(shape_of(entry), carrier, mapping, offset))
     copies, reads = plan_owned(file, [entries[position] for position in misaligned])
     for position, copy in zip(misaligned, copies, strict=True):
         arrays[position] = copy
     return arrays, prefetch + reads
 
 
-def read_whole(file: TensorFile, name: str, *, mapped: bool, insist: bool) -> Array:
-    """Read one tensor. Only the first read of a name may view the file's shared mapping."""
+def read(file: TensorFile, entry: Entry, first: int, shape: Shape) -> Array:
+    """Read a tensor's consecutive values, from the one at `first`, into memory of their own."""
+    carrier = CARRIERS[entry.dtype]
+    offset = file.start + entry.data_offsets[0] + first * carrier.itemsize
+    if (size := prod(shape) * carrier.itemsize) > memory.LARGE:
+        array = memory.empty(shape, carrier, size)
+        file.source.fill([(offset, array)])
+        return array
+    array = np.empty(shape, carrier)
+    if size:
+        file.source.read_run(offset, [array], size)
+    return array
+
+
+def view(file: TensorFile, entry: Entry, first: int, shape: Shape, insist: bool) -> Array:
+    """Give consecutive values in a mapping of their own, where that beats reading them."""
+    carrier = CARRIERS[entry.dtype]
+    offset = file.start + entry.data_offsets[0] + first * carrier.itemsize
+    size = prod(shape) * carrier.itemsize
+    worth_mapping = size >= _WORTH_A_MAPPING and not offset % carrier.itemsize
+    if worth_mapping and (mapping := file.source.map(offset, size, insist=insist)) is not None:
+        return np.ndarray(shape, carrier, mapping)
+    return read(file, entry, first, shape)
+
+
+def view_whole(file: TensorFile, name: str, insist: bool) -> Array:
+    """View one tensor. Only the first read of a name may use the file's shared mapping."""
     entry = file.entries[name]
     begin, end = entry.data_offsets
     offset, size, carrier = file.start + begin, end - begin, CARRIERS[entry.dtype]
-    shape = entry.shape if entry.dtype != "F4" else shape_of(entry)
-    if mapped and size and not offset % carrier.itemsize:
+    shape = shape_of(entry)
+    if size and not offset % carrier.itemsize:
         mapping = file.mapping
         if mapping is None:
             mapping = file.mapping = file.source.map(0, file.source.size, insist=insist)
@@ -97,30 +123,7 @@ def read_whole(file: TensorFile, name: str, *, mapped: bool, insist: bool) -> Ar
             if size >= _WORTH_A_PREFETCH:
                 file.source.prefetch(mapping, offset, size)
             return np.ndarray(shape, carrier, mapping, offset)
-    return read_range(file, offset, size, shape, entry.dtype, mapped=mapped, insist=insist)
-
-
-def read_range(
-    file: TensorFile,
-    offset: int,
-    size: int,
-    shape: Shape,
-    dtype: str,
-    *,
-    mapped: bool,
-    insist: bool,
-) -> Array:
-    """Read consecutive values into a mapping or into memory of their own."""
-    carrier, source = CARRIERS[dtype], file.source
-    worth_mapping = mapped and size >= _WORTH_A_MAPPING and not offset % carrier.itemsize
-    if worth_mapping and (view := source.map(offset, size, insist=insist)) is not None:
-        return np.ndarray(shape, carrier, view)
-    array = memory.empty(shape, carrier, size)
-    if size > memory.LARGE:
-        source.fill([(offset, array)])
-    elif size:
-        source.read_run(offset, [array], size)
-    return array
+    return view(file, entry, 0, shape, insist)
 
 
 def blank(entry: Entry) -> Array:
@@ -136,5 +139,5 @@ def require_shape(file: TensorFile, name: str) -> None:
         blank(entry)
     except ValueError as error:
         raise TensorError(
-            f"{file.name}: tensor {quote(name)} cannot be an array: {error}; read it with raw()"
+            f"{file.where(name)} cannot be an array: {error}; read it with raw()"
         ) from None

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from inert.checkpoint import carriers
 from inert.checkpoint.file import TensorFile
 from inert.checkpoint.reader import Reader
 from inert.checkpoint.windows import window
@@ -26,10 +25,10 @@ class _Wanted(NamedTuple):
 
 
 class ShardedReader(Reader):
-    def __init__(self, sharding: Any, device: Any, *, peek: bool) -> None:
-        super().__init__(registry.named("jax", device), mapped=False, insist=False, peek=peek)
+    def __init__(self, sharding: Any, device: Any, backend: str | None) -> None:
+        super().__init__(registry.named("jax", device), backend, owned=True)
         self.shardings = Shardings(sharding)
-        self._host = Reader(registry.named("numpy"), mapped=False, insist=False, peek=peek)
+        self._host = Reader(registry.named("numpy"), backend, owned=True)
 
     def tensor(self, file: TensorFile, name: str) -> Any:
         return self._read([self._want(file, name)], {})[name]
@@ -44,14 +43,11 @@ class ShardedReader(Reader):
         return tensors
 
     def _want(self, file: TensorFile, name: str) -> _Wanted:
-        entry = file.entries[name]
-        if entry.dtype not in self.framework.dtypes:
-            self._refuse(file, [name])
-        carriers.require_shape(file, name)
+        self._require(file, [name])
         try:
-            return _Wanted(file, name, self.shardings.boxes(name, entry.shape))
+            return _Wanted(file, name, self.shardings.boxes(name, file.entries[name].shape))
         except TensorError as error:
-            self._refuse(file, [name], error)
+            self._blame(file, [name], error)
 
     def _read(self, batch: list[_Wanted], casts: dict[str, str]) -> dict[str, Any]:
         parts: dict[str, dict[Box, Array]] = {name: {} for _, name, _ in batch}
@@ -72,7 +68,7 @@ class ShardedReader(Reader):
             try:
                 tensors[name] = self.shardings.assemble(name, entry.shape, dtype, parts.pop(name))
             except TensorError as error:
-                self._refuse(file, [name], error)
+                self._blame(file, [name], error)
         self.shardings.wait(list(tensors.values()))
         return tensors
 

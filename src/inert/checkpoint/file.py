@@ -37,6 +37,10 @@ class TensorFile:
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "mapping": None, "viewed": {}}
 
+    def where(self, name: str) -> str:
+        """Name a tensor and its file, to start a message."""
+        return f"{self.name}: tensor {quote(name)}"
+
     def lazy(self, name: str) -> LazyTensor:
         entry = self.entries[name]
         return LazyTensor(entry.dtype, entry.shape, entry.nbytes, partial(self.chunks, name))
@@ -62,7 +66,7 @@ class TensorFile:
         if digest.hex() != self.digests.get(name):
             fault = "does not match its checksum" if name in self.digests else "has no checksum"
             raise ChecksumError(
-                f"{self.name}: tensor {quote(name)} {fault}, so the file was damaged or edited; "
+                f"{self.where(name)} {fault}, so the file was damaged or edited; "
                 "fetch it again, or pass verify=False to read it as it is"
             )
 

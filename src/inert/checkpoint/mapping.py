@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from inert.checkpoint.backends import reader_for, require_backend
 from inert.checkpoint.file import TensorFile
 from inert.checkpoint.shards import OneFile, Shards
 from inert.errors import MissingTensorError, UsageError, quote
@@ -14,8 +15,6 @@ from inert.frameworks import registry
 if TYPE_CHECKING:
     from inert.checkpoint.filling import Unmatched
     from inert.checkpoint.reader import Reader
-
-BACKENDS = (None, "mmap", "pread")
 
 
 class Slice:
@@ -59,8 +58,7 @@ class Checkpoint(Mapping[str, Any]):
         sharding: Any = None,
     ) -> None:
         """`owned` makes every result a copy, whatever the backend."""
-        if backend not in BACKENDS:
-            raise UsageError(f"backend {backend!r} is invalid; use 'mmap' or 'pread'")
+        require_backend(backend)
         self.name = files.name
         self._files: OneFile | Shards | None = files
         self._framework = registry.canonical(framework)
@@ -171,15 +169,7 @@ class Checkpoint(Mapping[str, Any]):
 
     def reader(self) -> "Reader":
         if self._reader is None:  # made late, since listing should not import a framework
-            from inert.checkpoint.reader import Reader
-
-            peek = self._backend != "pread"
-            self._reader = Reader(
-                registry.named(self._framework, self._device),
-                mapped=peek and not self._owned,
-                insist=self._backend == "mmap",
-                peek=peek,
-            )
+            self._reader = reader_for(self._framework, self._device, self._backend, self._owned)
         return self._reader
 
     def _sharded_reader(self, sharding: Any) -> "Reader":
@@ -187,7 +177,7 @@ class Checkpoint(Mapping[str, Any]):
             raise UsageError('sharding= needs framework="jax"; for torch, use inert.distributed')
         from inert.checkpoint.device_shards import ShardedReader
 
-        reader = ShardedReader(sharding, self._device, peek=self._backend != "pread")
+        reader = ShardedReader(sharding, self._device, self._backend)
         for name in reader.shardings.named:
             if name not in self:
                 self.file_of(name)  # which refuses it: a mistyped name would go unsharded

@@ -1,4 +1,4 @@
-"""Read `whole[index]` without reading the whole."""
+"""Read `whole[index]` without reading the whole, where the values lie apart."""
 
 from math import prod
 from typing import Any
@@ -7,39 +7,13 @@ import numpy as np
 
 from inert.checkpoint import carriers
 from inert.checkpoint.file import TensorFile
-from inert.errors import also, quote
+from inert.errors import also
 from inert.format.selection import Pick, axes_used, select, spans
 from inert.frameworks.base import CARRIERS, Array, Framework
 from inert.storage import memory, parallel
 from inert.storage.source import Source
 
 _SCRATCH_BYTES = 32 << 20
-
-
-def read_rows(
-    file: TensorFile, name: str, index: Any, *, mapped: bool, insist: bool
-) -> Array | None:
-    """Read a row or a run of rows, which is one range of bytes. Give None for any other index."""
-    entry = file.entries[name]
-    whole = carriers.shape_of(entry)
-    rows = whole[0] if whole else 0
-    if type(index) is int and -rows <= index < rows:
-        first, count, shape = index % rows, 1, whole[1:]
-    elif type(index) is slice and index.step is None and rows:
-        first, stop, _ = index.indices(rows)
-        count = max(0, stop - first)
-        shape = (count, *whole[1:])
-    else:
-        return None
-    begin, end = entry.data_offsets
-    row = (end - begin) // rows
-    offset = file.start + begin + first * row
-    array = carriers.read_range(
-        file, offset, count * row, shape, entry.dtype, mapped=mapped, insist=insist
-    )
-    if count == rows and file.digests is not None:
-        file.check(name, array)
-    return array
 
 
 def read_part(
@@ -65,10 +39,14 @@ def read_part(
             file.check(name, np.ascontiguousarray(picked))
         result = _apply(picked, rest, framework.integers_first)
     except IndexError as error:
-        message = f"{file.name}: tensor {quote(name)} of shape {list(entry.shape)}: {error}"
+        message = f"{file.where(name)} of shape {list(entry.shape)}: {error}"
         raise also(IndexError, message) from None
     plain = result.flags.c_contiguous and min(result.strides, default=0) >= 0
-    return result if plain and view is None else memory.copy_of(result)
+    if view is None:
+        return result if plain else memory.copy_of(result)
+    result = memory.copy_of(result)
+    file.source.require_unchanged()
+    return result
 
 
 def _apply(picked: Array, rest: tuple[Any, ...], integers_first: bool) -> Array:

@@ -64,6 +64,8 @@ class _Gathered(Source):
                     start = self._offset + place._replace(box=box).first
                     out[...] = np.ndarray(sizes, np.uint8, view, start, place.strides)
             offset += buffer.nbytes
+        if view is not None:
+            source.require_unchanged()
 
 
 def _cover(box: Box, start: int, stop: int) -> Iterator[Sequence[range]]:

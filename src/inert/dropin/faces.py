@@ -1,4 +1,4 @@
-"""The four functions of the frameworks whose modules in the reference have the same signatures."""
+"""What the modules for Flax, TensorFlow, MLX and Paddle share."""
 
 import os
 from collections.abc import Mapping

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, Self
 
+from inert.checkpoint.backends import reader_for
 from inert.checkpoint.file import TensorFile
 from inert.checkpoint.mapping import Checkpoint, Slice
 from inert.checkpoint.shards import OneFile
@@ -42,13 +43,8 @@ class safe_open:
     def _attach(self, source: Source, framework: str, device: Any, backend: str) -> None:
         file = TensorFile(source, verify=False)
         self._file: TensorFile | None = file
-        self._checkpoint = Checkpoint(
-            OneFile(file),
-            framework,
-            device,
-            None if backend == "mmap" else backend,  # here "mmap" means "choose for me"
-            owned=canonical(framework) not in ("torch", "mlx"),  # MLX makes its own copy
-        )
+        choice, owned = _reading(framework, backend)
+        self._checkpoint = Checkpoint(OneFile(file), framework, device, choice, owned=owned)
 
     def __enter__(self) -> Self:
         return self
@@ -117,10 +113,18 @@ def deserialize(bytes: Any) -> list[tuple[str, dict[str, Any]]]:
 
 def load_bytes(data: Any, framework: str, device: Any = "cpu") -> dict[str, Any]:
     file = TensorFile(BufferSource(data), verify=False)
-    return Checkpoint(OneFile(file), framework, device).load()
+    return reader_for(framework, device, None, True).everything([file], mapped=False)
 
 
 def load_path(
     filename: str | os.PathLike[str], framework: str, device: Any, backend: str
 ) -> dict[str, Any]:
-    return safe_open(filename, framework, device, backend=backend).get_tensors()
+    file = TensorFile(LocalFile(os.fsdecode(filename)), verify=False)
+    reader = reader_for(framework, device, *_reading(framework, backend))
+    return reader.everything([file], mapped=True)
+
+
+def _reading(framework: str, backend: str) -> tuple[str | None, bool]:
+    """Give the core's backend, and whether results must be copies, as the reference has it."""
+    choice = None if backend == "mmap" else backend  # here "mmap" means "choose for me"
+    return choice, canonical(framework) not in ("torch", "mlx")  # MLX makes its own copy

@@ -60,6 +60,7 @@ DTYPES = {
 }
 BY_NAME = {dtype.name: dtype for dtype in DTYPES.values()}
 BITS = {code: dtype.bits for code, dtype in DTYPES.items()}
+PACKED = frozenset(code for code, dtype in DTYPES.items() if dtype.packed)
 RANK = {code: rank for rank, code in enumerate(DTYPES)}
 
 
@@ -73,7 +74,7 @@ def byte_size(dtype: str, shape: Shape) -> int:
 
 def carrier_shape(dtype: str, shape: Shape) -> Shape:
     """Turn a header's shape, which counts values, into its carrier's, which counts pairs of F4."""
-    if BITS[dtype] >= 8:
+    if dtype not in PACKED:
         return shape
     if dtype != "F4":
         raise TensorError(f"no framework has the packed dtype {dtype}")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from inert.format.dtypes import Shape
 
 Pick: TypeAlias = range | NDArray[np.intp]  # ascending, without repeats
+_ALL = slice(None)
 
 
 class Selection(NamedTuple):
@@ -29,6 +30,36 @@ class Spans(NamedTuple):
     starts: list[int]
     size: int
     outer: int
+
+
+def consecutive(shape: Shape, index: Any) -> tuple[int, Shape] | None:
+    """Give the first value's position and the result's shape, if `index` is plainly one run.
+
+    Such an index is some integers, then perhaps a slice of step 1, then only whole axes.
+    """
+    if type(index) is int and shape and 0 <= index < shape[0]:  # a row, with the fewest steps
+        inner = shape[1:]
+        return index * prod(inner), inner
+    first, axis = 0, 0
+    items = index if type(index) is tuple else (index,)
+    if len(items) > len(shape):
+        return None
+    for item in items:
+        size = shape[axis]
+        axis += 1
+        if type(item) is int and -size <= item < size:
+            first = first * size + item % size
+        elif type(item) is slice and item.step is None:
+            start, stop, _ = item.indices(size)
+            for other in items[axis:]:
+                if type(other) is not slice or other != _ALL:
+                    return None
+            inner = shape[axis:]
+            return (first * size + start) * prod(inner), (max(0, stop - start), *inner)
+        else:
+            return None
+    inner = shape[axis:]
+    return first * prod(inner), inner
 
 
 def select(shape: Shape, index: tuple[Any, ...]) -> Selection:

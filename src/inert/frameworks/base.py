@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 from math import prod
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from inert.errors import TensorError, UsageError
@@ -20,10 +21,10 @@ QuickCast: TypeAlias = Callable[[Array, str, Array, str], None]
 CARRIERS = {code: np.dtype(dtype.carrier) for code, dtype in DTYPES.items()}
 
 
-class Region(NamedTuple):
+class Region(Struct, frozen=True, gc=False):
     """Where a tensor lives. Two tensors with equal regions are one tensor under two names."""
 
-    device: Hashable
+    device: str
     start: int
     end: int
     dense: bool  # it uses every byte from start to end
@@ -31,17 +32,16 @@ class Region(NamedTuple):
     layout: Hashable
 
 
-class Target(NamedTuple):
+class Target(Struct, gc=False):
     """An existing tensor, ready to be filled."""
 
+    framework: type["Framework"]
+    tensor: Any
     dtype: str
     shape: Shape  # of its carrier
     region: Region
-    memory: Buffer | None  # its own bytes, if they can be read into directly
-    assign: Callable[[Block, Array], None]  # copies a carrier to `tensor[block]`
-    changed: Callable[[], object] = lambda: None  # tells the framework of the new values
+    memory: Buffer | None  # its own bytes, if it has some and they can be read into directly
     staged: DeviceBytes | None = None  # its own bytes, if the pipeline can fill them
-    quick_cast: QuickCast | None = None
 
 
 class Framework(ABC):
@@ -78,17 +78,28 @@ class Framework(ABC):
     def target(cls, tensor: Any) -> Target:
         raise TensorError(f"{cls.name} tensors cannot be filled in place; use load()")
 
+    @classmethod
+    def assign(cls, tensor: Any, block: Block, values: Array) -> None:
+        """Copy a carrier to `tensor[block]`, for a target that cannot be read into directly."""
+        raise NotImplementedError
+
+    @classmethod  # noqa: B027
+    def changed(cls, tensors: list[Any]) -> None:
+        """Tell the framework that these targets have new values."""
+
     def index(self, index: Any) -> tuple[Any, ...]:
         """Spell an index as the tuple that means the same to numpy."""
         return index if isinstance(index, tuple) else (index,)
 
 
-def region(device: Hashable, address: int, shape: Shape, strides: Shape, itemsize: int) -> Region:
-    """Find a tensor's region from its strides in bytes."""
+def region(
+    device: str, address: int, shape: Shape, strides: Shape, itemsize: int, meaning: Hashable
+) -> Region:
+    """Find a tensor's region. Strides are in bytes, and `meaning` is how its bytes are read."""
     if 0 in shape:
         return Region(device, 0, 0, True, False, None)
-    low, size, dense, repeats, layout = _geometry(tuple(shape), tuple(strides), itemsize)
-    return Region(device, address + low, address + low + size, dense, repeats, layout)
+    low, size, dense, repeats, layout = _geometry(shape, strides, itemsize)
+    return Region(device, address + low, address + low + size, dense, repeats, (layout, meaning))
 
 
 @lru_cache(1024)  # a model has many tensors of few shapes

@@ -41,9 +41,7 @@ class Adapter(Framework):
     def export(cls, tensor: Any) -> LazyTensor:
         if type(tensor) is not np.ndarray:
             tensor = _plain(tensor)
-        dtype = _PLAIN.get(tensor.dtype)
-        if dtype is None:
-            dtype, tensor = _carried(tensor)
+        dtype, tensor = _carried(tensor)
         if tensor.flags.c_contiguous and tensor.dtype == CARRIERS[dtype]:
             return LazyTensor(dtype, tensor.shape, tensor.nbytes, tensor)
         return LazyTensor(dtype, tensor.shape, tensor.nbytes, partial(_copies, tensor, dtype))
@@ -53,13 +51,14 @@ class Adapter(Framework):
         dtype, array = _carried(_plain(tensor))
         if not isinstance(tensor, np.ndarray) or not array.flags.writeable:
             raise TensorError("it is read-only")
+        address = array.ctypes.data
+        where = region("cpu", address, array.shape, array.strides, array.itemsize, tensor.dtype)
+        direct = array.size and array.flags.c_contiguous and array.dtype == CARRIERS[dtype]
+        return Target(cls, tensor, dtype, array.shape, where, array if direct else None)
 
-        def assign(block: Block, values: Array) -> None:
-            array[block] = values
-
-        where = region("cpu", array.ctypes.data, array.shape, array.strides, array.itemsize)
-        direct = array.flags.c_contiguous and array.dtype == CARRIERS[dtype]
-        return Target(dtype, array.shape, where, array if direct else None, assign)
+    @classmethod
+    def assign(cls, tensor: Any, block: Block, values: Array) -> None:
+        _carried(np.asarray(tensor))[1][block] = values
 
 
 def _plain(tensor: Any) -> Array:
@@ -70,6 +69,8 @@ def _plain(tensor: Any) -> Array:
 
 def _carried(array: Array) -> tuple[str, Array]:
     """View an array as its carrier, keeping its byte order and strides."""
+    if (code := _PLAIN.get(array.dtype)) is not None:  # asking a dtype for its name is slow
+        return code, array
     known = BY_NAME.get(array.dtype.name)
     if known is None:
         raise unsupported_dtype(array.dtype)

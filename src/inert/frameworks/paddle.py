@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import paddle
+from msgspec.structs import replace
 
 from inert.errors import TensorError, UsageError
-from inert.format.tensors import LazyTensor
+from inert.format.tensors import Block, LazyTensor
 from inert.frameworks.base import CARRIERS, Array, Framework, Target, unsupported_dtype
 from inert.frameworks.fetching import dtypes_in, fetched
 from inert.frameworks.numpy import Adapter as NumPy
@@ -51,7 +52,16 @@ class Adapter(Framework):
         _checked(tensor)
         if not tensor.place.is_cpu_place():
             raise TensorError(f"it is on {tensor.place}, and only the CPU is filled; use load()")
-        return NumPy.target(_view(tensor))._replace(changed=tensor._bump_inplace_version)
+        return replace(NumPy.target(_view(tensor)), framework=cls, tensor=tensor)
+
+    @classmethod
+    def assign(cls, tensor: Any, block: Block, values: Array) -> None:
+        NumPy.assign(_view(tensor), block, values)
+
+    @classmethod
+    def changed(cls, tensors: list[Any]) -> None:
+        for tensor in tensors:
+            tensor._bump_inplace_version()
 
 
 def _checked(tensor: Any) -> str:

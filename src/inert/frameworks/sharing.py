@@ -2,12 +2,25 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from itertools import accumulate
 
 from inert.frameworks.base import Region
 
 _Span = tuple[int, int, str]  # start, minus the end, and name: the widest sorts first
+
+
+def overlapping(regions: Mapping[str, Region]) -> dict[str, Region]:
+    """Keep the regions whose span of bytes meets another's, which in most models are few."""
+    names: set[str] = set()
+    device, reach, longest = None, 0, ""
+    for name in sorted(regions, key=lambda name: (regions[name].device, regions[name].start)):
+        region = regions[name]
+        if region.device == device and region.start < reach:
+            names.update((name, longest))
+        if region.device != device or region.end > reach:
+            device, reach, longest = region.device, region.end, name
+    return {name: region for name, region in regions.items() if name in names} if names else {}
 
 
 def holders(regions: Mapping[str, Region], among: Mapping[str, Region]) -> dict[str, str]:
@@ -16,14 +29,14 @@ def holders(regions: Mapping[str, Region], among: Mapping[str, Region]) -> dict[
     A tensor that is in both may be its own holder. Of equal holders, the first name wins.
     """
     same: dict[Region, str] = {}
-    dense: defaultdict[Hashable, list[_Span]] = defaultdict(list)
+    dense: defaultdict[str, list[_Span]] = defaultdict(list)
     for name in sorted(among):
         region = among[name]
         same.setdefault(region, name)
         if region.dense:
             dense[region.device].append((region.start, -region.end, name))
     starts = {}
-    widest: dict[Hashable, list[_Span]] = {}  # the span that ends last, so far
+    widest: dict[str, list[_Span]] = {}  # the span that ends last, so far
     for device, spans in dense.items():
         spans.sort()
         starts[device] = [start for start, _, _ in spans]

@@ -92,24 +92,26 @@ class Adapter(Framework):
 
     @classmethod
     def target(cls, tensor: Any) -> Target:
-        dtype, tensor = _checked(tensor), tensor.detach()
+        dtype, shape, size = _checked(tensor), tuple(tensor.shape), tensor.nbytes
+        if size and _is_plain_memory(tensor):
+            address = tensor.data_ptr()
+            where = Region("cpu", address, address + size, True, False, (shape, dtype))
+            return Target(cls, tensor, dtype, shape, where, borrow(address, size))
+        return Target(cls, tensor, dtype, shape, region_of(tensor), None, _staged(tensor.detach()))
 
-        def assign(block: Block, values: Array) -> None:
-            source = _from_numpy(values).view(tensor.dtype)
-            with torch.inference_mode():  # it may have been made in that mode
-                part = tensor[block]
-                if part.is_conj() or part.is_neg():
-                    part.copy_(source)
-                else:
-                    _bits(part).copy_(_bits(source))
+    @classmethod
+    def assign(cls, tensor: Any, block: Block, values: Array) -> None:
+        source = _from_numpy(values).view(tensor.dtype)
+        with torch.inference_mode():  # it may have been made in that mode
+            part = tensor.detach()[block]
+            if part.is_conj() or part.is_neg():
+                part.copy_(source)
+            else:
+                _bits(part).copy_(_bits(source))
 
-        def changed() -> None:
-            if not tensor.is_inference():  # so that autograd notices, as after `copy_`
-                torch.autograd.graph.increment_version(tensor)
-
-        memory = _bytes_of(tensor) if _is_plain_memory(tensor) else None
-        shape, staged = tuple(tensor.shape), _staged(tensor) if memory is None else None
-        return Target(dtype, shape, region_of(tensor), memory, assign, changed, staged, _cast)
+    @classmethod
+    def changed(cls, tensors: list[Any]) -> None:
+        torch.autograd.graph.increment_version(tensors)  # so that autograd notices
 
     def index(self, index: Any) -> tuple[Any, ...]:
         # torch reads a short list as a tuple if it holds anything but numbers.
@@ -122,8 +124,8 @@ def region_of(tensor: Any) -> Region:
     size = tensor.element_size()
     strides = tuple([stride * size for stride in tensor.stride()])
     device = "cpu" if tensor.is_cpu else str(tensor.device)
-    *where, layout = region(device, tensor.data_ptr(), tensor.shape, strides, size)
-    return Region._make((*where, (layout, tensor.dtype, tensor.is_conj(), tensor.is_neg())))
+    meaning = tensor.dtype, tensor.is_conj(), tensor.is_neg()
+    return region(device, tensor.data_ptr(), tuple(tensor.shape), strides, size, meaning)
 
 
 def _checked(tensor: Any) -> str:
@@ -178,12 +180,6 @@ def _empty(device: Any, shape: tuple[int, ...], dtype: str) -> Any:
     return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=device)
 
 
-def _bytes_of(tensor: Any) -> memoryview:
-    # `Tensor.numpy()` would do, but it forbids resizing the caller's tensor ever after.
-    size = tensor.nbytes
-    return borrow(tensor.data_ptr(), size) if size else memoryview(b"")
-
-
 def _bits(tensor: Any) -> Any:
     return tensor.view(_SAME_WIDTH[tensor.element_size()])
 
@@ -191,7 +187,8 @@ def _bits(tensor: Any) -> Any:
 def _copies(tensor: Any) -> Iterator[memoryview]:
     for block, _ in blocks(tuple(tensor.shape)):
         part = _bits(tensor[block].resolve_conj().resolve_neg()).contiguous().cpu()
-        yield _bytes_of(part)
+        # `Tensor.numpy()` would do, but it forbids resizing the caller's storage ever after.
+        yield borrow(part.data_ptr(), part.nbytes)
 
 
 def _is_number(item: Any) -> bool:

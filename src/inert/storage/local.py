@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterable
 from functools import partial
+from operator import attrgetter
 from typing import Any, ClassVar
 
 from inert.format.tensors import Buffer
@@ -17,6 +18,7 @@ _PREFETCH_BYTES = 16 << 20
 _DISK_WORKERS = 8  # a disk needs several requests in flight, however few cores there are
 _DISK_RUN_BYTES = 32 << 20  # long enough for the kernel's read-ahead to get up to speed
 _OPEN_FLAGS = os.O_RDONLY | system.BINARY | getattr(os, "O_NONBLOCK", 0)  # a pipe must not hang
+_version = attrgetter("st_ino", "st_size", "st_mtime_ns")
 
 
 class _Descriptor:
@@ -74,9 +76,10 @@ class LocalFile(Source):
             return False
 
     def read(self, offset: int, size: int) -> bytes:
-        size = max(0, min(size, self.size - offset))
+        if offset + size > self.size:
+            size = max(0, self.size - offset)
         if size <= 1 << 30 and hasattr(os, "pread"):
-            descriptor = self._open()
+            descriptor = self._descriptor or self._open()
             if len(data := os.pread(descriptor.fd, size, offset)) == size:
                 return data
         return super().read(offset, size)
@@ -89,7 +92,7 @@ class LocalFile(Source):
         return super().plan(pieces)
 
     def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
-        descriptor = self._open()
+        descriptor = self._descriptor or self._open()
         while (count := system.read_at(descriptor.fd, buffers, offset)) < size:
             if not count:
                 raise self.changed()
@@ -123,8 +126,11 @@ class LocalFile(Source):
         if self._peeked is None:
             self._peeked = self.map(0, self.size, sequential=False)
         else:
-            self._check(self._open())
+            self.require_unchanged()  # touching the pages of a truncated file would be fatal
         return self._peeked
+
+    def require_unchanged(self) -> None:
+        self._check(self._open())
 
     def _is_cached(self, offset: int, size: int) -> bool:
         descriptor, step = self._open(), max(_PREFETCH_BYTES, size // 4)  # a few probes tell
@@ -149,7 +155,3 @@ class LocalFile(Source):
     def _check(self, descriptor: _Descriptor) -> None:
         if _version(os.fstat(descriptor.fd)) != self._version:
             raise self.changed()
-
-
-def _version(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino, status.st_size, status.st_mtime_ns

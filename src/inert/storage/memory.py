@@ -71,7 +71,7 @@ def copy_of(array: NDArray[Any]) -> NDArray[Any]:
     """Copy an array of any strides into new row-major memory."""
     if array.nbytes < system.HUGE_PAGE:
         return array.copy()
-    out = empty(array.shape, array.dtype, array.nbytes)
+    out = np.empty(array.shape, array.dtype)  # in a loop, the heap's pages need no clearing
     parts = blocks(array.shape, _COPY_BYTES // 4 // array.itemsize)
     parallel.run([partial(np.copyto, out[part], array[part]) for part, _ in parts])
     return out

@@ -98,8 +98,11 @@ class Source(ABC):
         """Hint that these bytes of a view from `map(0, self.size)` are about to be used."""
 
     def peek(self) -> memoryview | None:
-        """View all the bytes for copying out of them, if that is possible."""
+        """View all the bytes, if that is possible. Copy out of them, then `require_unchanged`."""
         return None
+
+    def require_unchanged(self) -> None:  # noqa: B027
+        """Raise if what `peek` gave may have changed meanwhile."""
 
     def changed(self) -> FileChangedError:
         return FileChangedError(f"{self.name}: the file changed after it was opened; open it again")
