@@ -21,7 +21,8 @@ from inert.errors import SafetensorError
 from inert.format.dtypes import BITS, BY_NAME
 from inert.format.tensors import LazyTensor
 from inert.jobs.containers import streams
-from inert.jobs.containers.checkpoints import Files, list_pickled
+from inert.jobs.containers.checkpoints import list_pickled
+from inert.jobs.containers.locating import Files
 from inert.pickles.rebuilding import BUILDERS
 from inert.pickles.views import ELEMENT_BYTES, View
 from inert.storage.objects import BufferSource

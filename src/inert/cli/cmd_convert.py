@@ -47,8 +47,7 @@ def command(source: str, dest: str, json: bool, **options: Any) -> None:
     from inert.storage.system import named_descriptor
 
     with progress_bar("Converting") as progress:
-        given = {name: value for name, value in options.items() if value != ()}
-        report = convert(source, dest, progress=progress, **given)
+        report = convert(source, dest, progress=progress, **options)
     with redirect_stdout(sys.stderr if named_descriptor(dest) == 1 else sys.stdout):
         if json:
             show_json(report)

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 from inert.errors import FormatError, UsageError
 from inert.format.shard_index import (
@@ -20,11 +21,16 @@ from inert.format.tensors import LazyTensor
 from inert.storage.atomic import PendingFile
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_at, is_url, path_of, sink_at
+from inert.storage.objects import BufferSource
 from inert.storage.sink import Sink
+from inert.storage.source import Source
 from inert.writer.encoding import EncodedFile
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _OPEN_SHARDS = 64  # later shards get temporary names, so as not to run out of descriptors
+_COPY_BYTES = 4 << 20
+
+Content: TypeAlias = EncodedFile | Source | Sink  # a sink is a finished file
 
 
 class Shard(NamedTuple):
@@ -32,6 +38,35 @@ class Shard(NamedTuple):
 
     sink: Sink
     sizes: dict[str, int]  # of its tensors, by name
+
+
+class Layout(NamedTuple):
+    """How a checkpoint's files are named in a folder."""
+
+    stem: str = "model"  # with its subfolder
+    variant: str = ""  # such as ".fp16"
+
+    @property
+    def index_path(self) -> str:
+        return f"{self.stem}.safetensors.index{self.variant}.json"
+
+    def shard_paths(self, count: int) -> list[str]:
+        return [self.stem + self.variant + n.removeprefix("model") for n in shard_names(count)]
+
+    def owns(self, path: str) -> bool:
+        """Tell whether a loader could take the file for part of this checkpoint."""
+        shard = rf"{re.escape(self.stem + self.variant)}(-\d{{5,}}-of-\d{{5,}})?\.safetensors"
+        return path == self.index_path or re.fullmatch(shard, path) is not None
+
+    def arrange(self, shards: list[tuple[Content, dict[str, int]]]) -> dict[str, Content]:
+        """Name shards, given with their tensors' sizes, and add the index that several need."""
+        named = dict(zip(self.shard_paths(len(shards)), shards, strict=True))
+        files = {path: content for path, (content, _) in named.items()}
+        if len(shards) > 1:
+            homes = {t: p.rpartition("/")[2] for p, (_, sizes) in named.items() for t in sizes}
+            total = sum(sum(sizes.values()) for _, sizes in shards)
+            files[self.index_path] = BufferSource(encode_index(homes, total))
+        return files
 
 
 class Destination:
@@ -47,7 +82,6 @@ class Destination:
         self._options = storage_options
         self.limit = None if max_shard_size is None else parse_size(max_shard_size)
         self.folder: Folder | None = None
-        self._old: dict[str, None] | None = None  # the files whose access the new ones take
         path = path_of(dest)
         self.is_local = path is not None and not is_url(path)
         if path is not None and (path.endswith(("/", os.sep)) or os.path.isdir(path)):
@@ -65,15 +99,13 @@ class Destination:
         self, tensors: Mapping[str, LazyTensor], metadata: Mapping[str, str] | None, checksums: bool
     ) -> list[str]:
         """Write and publish a whole checkpoint, and name the files written."""
-        files = [EncodedFile(group, metadata, checksums) for group in self.split(tensors)]
-        with ExitStack() as stack:
-            shards: list[Shard] = []
-            for file, name in zip(files, shard_names(len(files)), strict=True):
-                sink = self.create(name)
-                stack.callback(sink.discard)
-                file.write(sink)
-                shards.append(self.finish(sink, file.tensors, len(shards)))
-            return self.publish(shards)
+        if self.folder is not None:
+            files = [EncodedFile(group, metadata, checksums) for group in self.split(tensors)]
+            return self.swap_in(Layout().arrange([(f, sizes_of(f.tensors)) for f in files]))
+        file = EncodedFile(tensors, metadata, checksums)
+        with self.create(SINGLE_NAME) as sink:
+            file.write(sink)
+        return [sink.name]
 
     def split(self, tensors: Mapping[str, LazyTensor]) -> list[Mapping[str, LazyTensor]]:
         """Group tensors, in the order given, into shards."""
@@ -97,34 +129,36 @@ class Destination:
         """Start the file, or one of the folder's files."""
         if self.folder is None:
             return sink_at(self._dest, self._options, durable=self._durable)
-        if self._old is None:
-            self._old = dict.fromkeys(self.stale() if self.is_local else ())
-        like = name if name in self._old else next(reversed(self._old), None)
-        return self.folder.create(name, durable=self._durable, like=like)
+        is_new = self.is_local and not os.path.exists(self.folder.path(name))
+        return self.folder.create(name, durable=self._durable, like=self._old if is_new else None)
 
     def finish(self, sink: Sink, tensors: Mapping[str, LazyTensor], number: int) -> Shard:
         sink.finish()
         if number >= _OPEN_SHARDS and isinstance(sink, PendingFile):
             sink.park()
-        sizes = {name: t.nbytes for name, t in tensors.items()} if self.folder else {}
-        return Shard(sink, sizes)
+        return Shard(sink, sizes_of(tensors) if self.folder else {})
 
     def publish(self, shards: list[Shard]) -> list[str]:
-        if self.folder is None:
-            shards[0].sink.publish()
-            return [shards[0].sink.name]
-        names = shard_names(len(shards))
-        new = {name: shard.sink for name, shard in zip(names, shards, strict=True)}
+        if self.folder is not None:
+            return self.swap_in(Layout().arrange(list(shards)))
+        shards[0].sink.publish()
+        return [shards[0].sink.name]
+
+    def swap_in(self, files: Mapping[str, Content]) -> list[str]:
+        """Write a folder's files, then put them all in place of the `stale` ones."""
+        assert self.folder is not None
+        sinks: dict[str, Sink] = {}
         with ExitStack() as stack:
-            if len(shards) > 1:
-                homes = {t: name for name, s in zip(names, shards, strict=True) for t in s.sizes}
-                index = encode_index(homes, sum(sum(s.sizes.values()) for s in shards))
-                sink = new[INDEX_NAME] = self.create(INDEX_NAME)
+            for path, content in files.items():
+                if isinstance(content, Sink):
+                    sinks[path] = content
+                    continue
+                sink = sinks[path] = self.create(path)
                 stack.callback(sink.discard)
-                sink.write([memoryview(index)], len(index))
-                sink.finish()
-            self.folder.swap(new, self.stale, durable=self._durable)
-        return [self.folder.path(name) for name in new]
+                _send(content, sink)
+                self.finish(sink, {}, len(sinks) - 1)
+            self.folder.swap(sinks, self.stale, durable=self._durable)
+        return [self.folder.path(path) for path in sinks]
 
     def stale(self) -> list[str]:
         """List the folder's present checkpoint, in a safe order of removal: the index first."""
@@ -142,6 +176,24 @@ class Destination:
                 }
         shards = [name for name in files if SHARD_NAME.fullmatch(name) or name in listed]
         return list(dict.fromkeys([n for n in (INDEX_NAME, SINGLE_NAME) if n in files] + shards))
+
+    @cached_property
+    def _old(self) -> str | None:
+        """Name a file that is replaced, whose access a file with a new name takes."""
+        return next(reversed(self.stale()), None)
+
+
+def sizes_of(tensors: Mapping[str, LazyTensor]) -> dict[str, int]:
+    return {name: tensor.nbytes for name, tensor in tensors.items()}
+
+
+def _send(content: EncodedFile | Source, sink: Sink) -> None:
+    if isinstance(content, EncodedFile):
+        content.write(sink)
+        return
+    sizes = (min(_COPY_BYTES, content.size - at) for at in range(0, content.size, _COPY_BYTES))
+    for chunk in content.stream(0, sizes):
+        sink.write([chunk], len(chunk))
 
 
 def parse_size(size: int | str) -> int:

@@ -1,4 +1,5 @@
 """The files that pickles come in, known by content and read through a `Source`.
 
-`detection` says what a file is, `streams` lists its pickles, and `checkpoints` gives its tensors.
+`locating` finds a checkpoint's files, `detection` says what a file is, `streams` lists its pickles,
+and `checkpoints` gives its tensors.
 """

@@ -2,22 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from inert.checkpoint.discovery import is_hidden, is_index
-from inert.checkpoint.shards import listed_shard, read_index
 from inert.errors import FormatError, TensorError, UsageError, listing, quote
 from inert.format.tensors import LazyTensor
 from inert.jobs.containers.contents import read_contents
-from inert.jobs.containers.detection import detect
-from inert.jobs.containers.folders import file_inside, find_weights, require_inside
+from inert.jobs.containers.locating import Files, only_checkpoint, place_of
 from inert.jobs.containers.values import lazy_tensor
 from inert.pickles.choice import Reason, choose, foreign
-from inert.pickles.views import Tensor
-from inert.storage.folder import Folder
-from inert.storage.locate import Options, folder_around, locate, path_of
+from inert.pickles.views import Sparse, Tensor
+from inert.storage.locate import Options
 from inert.storage.source import Source
 
 # Tied, expanded and sparse tensors all take more room than their file. This bounds how much more.
@@ -83,9 +80,10 @@ class Listing:
             else lazy_tensor(name, n.tensor, n.file)
             for name, n in by_name.items()
         }
-        size, stored = sum(t.nbytes for t in tensors.values()), sum(s.size for s in self.sources)
+        sizes = {n: max(t.nbytes, _entries(by_name[n].tensor)) for n, t in tensors.items()}
+        size, stored = sum(sizes.values()), sum(source.size for source in self.sources)
         if size > (limit := self.allowance.limit(stored)):
-            largest = max(tensors, key=lambda name: tensors[name].nbytes)
+            largest = max(sizes, key=sizes.__getitem__)
             raise FormatError(
                 f"{self.name}: its {stored} bytes declare {size} bytes of tensors and the limit is "
                 f"{limit}; if you trust it, use `inert convert --allow-size SIZE`, or leave the "
@@ -94,66 +92,10 @@ class Listing:
         return tensors
 
 
-@dataclass
-class Files:
-    """The files of one checkpoint, before it is known what kind they are."""
-
-    name: str
-    sources: list[Source]
-    index: dict[str, str] | None = None  # tensor name -> its shard's path
-
-    @property
-    def pickled(self) -> bool:
-        return bool(self.sources) and detect(self.sources[0]) not in (None, "safetensors")
-
-
-def files_at(folder: Folder, path: str) -> Files:
-    """Give the file at `path`, or its shards if it is an index."""
-    source = file_inside(folder, path)
-    if not is_index(path):
-        return Files(source.name, [source])
-    index, parent = read_index(source), path[: path.rfind("/") + 1]
-    shards = []
-    for shard in sorted(set(index.values())):
-        require_inside(folder, parent + shard)
-        shards.append(listed_shard(folder, parent + shard, source.name))
-    return Files(source.name, shards, index)
-
-
-def place_of(source: Any, options: Options) -> tuple[Folder, str] | Folder | Source:
-    """Find what a user's source is. An index comes with the folder that its shards are in."""
-    path = path_of(source)
-    if path is not None and is_index(path):
-        folder, name = folder_around(path, options)
-        folder.settle()
-        file = folder.file(name)
-        return file if detect(file) else (folder, name)
-    return locate(source, options)
-
-
 def find_pickled(source: Any, options: Options) -> Listing | None:
     """List a source if it is one checkpoint, of any kind but safetensors."""
-    place = place_of(source, options)
-    if isinstance(place, Folder):
-        place.settle()
-        paths = place.files(recursive=True)
-        if any(map(_names_safetensors, paths)):
-            return None
-        found = [weights.path for weights in find_weights(place, paths)]
-        if len(found) > 1:
-            raise UsageError(f"{place.name}: it holds several models; give one of {listing(found)}")
-        if not found:
-            return None
-        place = place, found[0]
-    elif isinstance(place, tuple) and _names_safetensors(place[1]):
-        return None
-    files = files_at(*place) if isinstance(place, tuple) else Files(place.name, [place])
-    return list_pickled(files) if files.pickled else None
-
-
-def _names_safetensors(path: str) -> bool:
-    """Tell where the safetensors reader's own error is the one to give."""
-    return ".safetensors" in path.lower() and not is_hidden(path)
+    files = only_checkpoint(place_of(source, options))
+    return list_pickled(files) if files and files.pickled else None
 
 
 def list_pickled(
@@ -183,6 +125,12 @@ def list_pickled(
         foreign([name for part in contents for name in part.imports]),
         allowance,
     )
+
+
+def _entries(tensor: Tensor | LazyTensor) -> int:
+    """Count a sparse tensor's numbers, which each of its names reads however small it is."""
+    parts = (tensor.values, *tensor.indices) if isinstance(tensor, Sparse) else ()
+    return sum(prod(part.shape) for part in parts)
 
 
 def _check_index(files: Files, held: set[str]) -> None:

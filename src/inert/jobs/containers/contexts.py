@@ -151,16 +151,18 @@ class Tarred(Plain):
         super().__init__(members["pickle"])
         self._objects: dict[str, Storage | View] = {}
         for pickle, data in tars.table("storages", members["storages"]):
-            self.imports += intact(pickle).imports if data is None else ()
-            if data is not None:
+            if data is None:
+                self.imports += intact(pickle).imports
+            else:
                 self._add(pickle.value[0], Storage(data, storage_dtype(pickle.value[2])))
         if type(pickle.value) is not list:
             raise damaged("the list of storage views is malformed")
         for key, root, offset, count in (padded(entry, 4) for entry in pickle.value):
             self._add(key, _window(self._storage(root), offset, count))
         for pickle, data in tars.table("tensors", members["tensors"]):
-            self.imports += intact(pickle).imports if data is None else ()
-            if data is not None:
+            if data is None:
+                self.imports += intact(pickle).imports
+            else:
                 storage = self._storage(pickle.value[1])
                 # Old torch gave an empty tensor no dimensions; it had no scalars.
                 geometry = data if data[1] or storage.data.size else (0, (0,), (1,))

@@ -9,16 +9,9 @@ from inert.checkpoint.mapping import Checkpoint
 from inert.checkpoint.shards import OneFile, Shards
 from inert.errors import UsageError, also, listing
 from inert.format.tensors import LazyTensor
-from inert.jobs.containers.checkpoints import (
-    Allowance,
-    Files,
-    Listing,
-    Named,
-    files_at,
-    list_pickled,
-    place_of,
-)
+from inert.jobs.containers.checkpoints import Allowance, Listing, Named, list_pickled
 from inert.jobs.containers.folders import Weights, find_weights
+from inert.jobs.containers.locating import Files, Place, files_at, place_of
 from inert.jobs.conversion.companions import companions
 from inert.jobs.conversion.output import Output, Part
 from inert.jobs.conversion.report import Conversion, Converted, grouped
@@ -27,7 +20,7 @@ from inert.jobs.model import Progress, tracked
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_at, path_of
 from inert.storage.source import Source
-from inert.writer.destination import parse_size
+from inert.writer.destination import Layout, parse_size
 
 Patterns: TypeAlias = str | Iterable[str] | None
 
@@ -77,12 +70,12 @@ def convert(
         else:
             found, digested = _list_safetensors(one, key, repair, storage_options)
         tensors, filtered = reshaping.apply(found)
-        names = one.weights.stem, one.weights.variant
-        parts.append(Part(tensors, found.metadata or None, checksums or digested, *names))
+        layout = Layout(one.weights.stem, one.weights.variant)
+        parts.append(Part(tensors, found.metadata or None, checksums or digested, layout))
         protected += [found.name, *(file.name for file in found.sources)]
         _record(report, found, tensors, filtered)
     report.warnings += reshaping.warnings()
-    report.files = output.write(_tracked(parts, progress), copies, protected)
+    report.files = output.write_all(_tracked(parts, progress), copies, protected)
     return report
 
 
@@ -93,14 +86,13 @@ class _Input(NamedTuple):
 
 
 def _inputs(
-    place: tuple[Folder, str] | Folder | Source, output: Output, report: Conversion
+    place: Place, output: Output, report: Conversion
 ) -> tuple[list[_Input], dict[str, Source]]:
     """Find the checkpoints to convert and the files to copy."""
     if isinstance(place, Source):
         return [_Input(Files(place.name, [place]))], {}
     if isinstance(place, tuple):
         return [_Input(files_at(*place), place[0], Weights(place[1]))], {}
-    place.settle()
     paths = place.files(recursive=True)
     found = find_weights(place, paths)
     if not found:

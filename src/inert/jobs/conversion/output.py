@@ -2,124 +2,92 @@
 
 import errno
 import os
-import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from inert.errors import UsageError, also
-from inert.format.shard_index import encode_index, inner_path, shard_names
+from inert.format.shard_index import inner_path
 from inert.format.tensors import LazyTensor
 from inert.jobs.containers.folders import require_inside
-from inert.jobs.containers.parts import chunk_sizes, naming
+from inert.jobs.containers.parts import naming
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_around, path_of
-from inert.storage.objects import BufferSource
-from inert.storage.sink import Sink
 from inert.storage.source import Source
-from inert.writer.destination import Destination
+from inert.writer.destination import Content, Destination, Layout, sizes_of
 from inert.writer.encoding import EncodedFile
 
 
 class Part(NamedTuple):
-    """One checkpoint to write. `stem` and `variant` name its files in a folder."""
+    """One checkpoint to write."""
 
     tensors: Mapping[str, LazyTensor]
     metadata: Mapping[str, str] | None
     checksums: bool
-    stem: str = "model"
-    variant: str = ""
-
-    @property
-    def index_path(self) -> str:
-        return f"{self.stem}.safetensors.index{self.variant}.json"
-
-    def owns(self, path: str) -> bool:
-        """Tell whether a loader could take the file for part of this checkpoint."""
-        shard = rf"{re.escape(self.stem + self.variant)}(-\d{{5,}}-of-\d{{5,}})?\.safetensors"
-        return path == self.index_path or re.fullmatch(shard, path) is not None
+    layout: Layout
 
 
-class Output:
+class Output(Destination):
+    """A destination for several checkpoints and their companions, which spares the source."""
+
     def __init__(
         self, dest: Any, max_shard_size: int | str | None, options: Options, *, force: bool
     ) -> None:
+        super().__init__(dest, max_shard_size, True, options)
         self._path = path_of(dest)
-        self._destination = Destination(dest, max_shard_size, True, options)
-        self.folder = self._destination.folder
-        self._is_local = self._destination.is_local
-        if self._path is not None and not force and self._exists(self._path, options):
+        self._layouts: list[Layout] = []
+        if self._path is not None and not force and self._exists(self._path):
             name = self.folder.name if self.folder else self._path.partition("?")[0]
             raise also(FileExistsError, errno.EEXIST, "It exists; add --force to replace it", name)
 
-    def write(
+    def write_all(
         self, parts: list[Part], copies: Mapping[str, Source], sources: list[str]
     ) -> list[str]:
         """Write, unless that would change one of the files or folders named in `sources`."""
-        if self.folder is None:
+        if (folder := self.folder) is None:
             (part,) = parts
             self._protect(sources, [self._path or ""])
             with self._new_folders([self._path or ""]):
-                return self._destination.write(part.tensors, part.metadata, part.checksums)
-        folder = self.folder
-        planned: dict[str, Source | EncodedFile] = dict(copies)
+                return self.write(part.tensors, part.metadata, part.checksums)
+        self._layouts = [part.layout for part in parts]
+        files: dict[str, Content] = dict(copies)
         for part in parts:
-            planned |= self._plan(part)
-        old = [path for path in self._present(folder) if any(part.owns(path) for part in parts)]
-        old.sort(key=lambda path: not path.endswith(".json"))  # an index goes first
-        paths = [folder.path(path) for path in planned]
-        self._protect(sources, paths + [folder.path(path) for path in old])
+            files |= self._files_of(part)
+        paths = [folder.path(path) for path in files]
+        self._protect(sources, paths + [folder.path(path) for path in self.stale()])
         with naming(folder.name):  # a swap refuses such names only once it has begun
-            for path in planned:
+            for path in files:
                 inner_path(path)
-        for subfolder in {path.rpartition("/")[0] for path in planned}:
+        for subfolder in {path.rpartition("/")[0] for path in files}:
             require_inside(folder, subfolder)
-        with self._new_folders(paths), ExitStack() as stack:
-            sinks: dict[str, Sink] = {}
-            for path, content in planned.items():
-                sink = sinks[path] = folder.create(path, durable=True)
-                stack.callback(sink.discard)
-                _send(content, sink)
-                self._destination.finish(sink, {}, len(sinks))
-            folder.swap(sinks, lambda: old, durable=True)
-        return paths
+        with self._new_folders(paths):
+            return self.swap_in(files)
 
-    def _plan(self, part: Part) -> dict[str, Source | EncodedFile]:
-        is_adapter = part.stem.endswith("adapter_model")  # PEFT loads no shards
-        groups = [part.tensors] if is_adapter else self._destination.split(part.tensors)
-        names = [
-            part.stem + part.variant + n.removeprefix("model") for n in shard_names(len(groups))
-        ]
-        shards = dict(zip(names, groups, strict=True))
-        files: dict[str, Source | EncodedFile] = {
-            name: EncodedFile(group, part.metadata, part.checksums)
-            for name, group in shards.items()
-        }
-        if len(shards) > 1:
-            homes = {t: name.rpartition("/")[2] for name, group in shards.items() for t in group}
-            size = sum(tensor.nbytes for tensor in part.tensors.values())
-            files[part.index_path] = BufferSource(encode_index(homes, size))
-        return files
+    def stale(self) -> list[str]:
+        assert self.folder is not None
+        old = [p for p in _present(self.folder) if any(one.owns(p) for one in self._layouts)]
+        return sorted(old, key=lambda path: not path.endswith(".json"))  # an index goes first
 
-    def _exists(self, path: str, options: Options) -> bool:
+    def _files_of(self, part: Part) -> dict[str, Content]:
+        is_adapter = part.layout.stem.endswith("adapter_model")  # PEFT loads no shards
+        groups = [part.tensors] if is_adapter else self.split(part.tensors)
+        return part.layout.arrange(
+            [(EncodedFile(g, part.metadata, part.checksums), sizes_of(g)) for g in groups]
+        )
+
+    def _exists(self, path: str) -> bool:
         if self.folder is not None:  # an empty folder has nothing to lose
-            return bool(self._present(self.folder))
-        if self._is_local:
+            return bool(_present(self.folder))
+        if self.is_local:
             return os.path.lexists(path)
-        folder, name = folder_around(path, options)
+        folder, name = folder_around(path, self._options)
         with suppress(FileNotFoundError):
             return folder.file(name) is not None
         return False
 
-    def _present(self, folder: Folder) -> list[str]:
-        try:
-            return folder.files(recursive=True)
-        except FileNotFoundError:
-            return []
-
     def _protect(self, sources: list[str], targets: list[str]) -> None:
         """Refuse to write over a source file, or into a source folder."""
-        spell = _spellings if self._is_local else lambda url: (url.rstrip("/"),)
+        spell = _spellings if self.is_local else lambda url: (url.rstrip("/"),)
         protected = {place: source for source in sources for place in spell(source)}
         for target in targets if self._path else ():
             place, above = "", spell(target)[0]
@@ -135,7 +103,7 @@ class Output:
     def _new_folders(self, paths: list[str]) -> Iterator[None]:
         """Make the folders that `paths` need, and take them away again on failure."""
         missing = set()
-        for path in paths if self._is_local else ():
+        for path in paths if self.is_local else ():
             path = os.path.abspath(path)
             while not os.path.lexists(path := os.path.dirname(path)):
                 missing.add(path)
@@ -156,9 +124,8 @@ def _spellings(path: str) -> tuple[str, ...]:
     return os.path.join(os.path.realpath(folder), name), os.path.realpath(path)
 
 
-def _send(content: Source | EncodedFile, sink: Sink) -> None:
-    if isinstance(content, EncodedFile):
-        content.write(sink)
-        return
-    for chunk in content.stream(0, chunk_sizes(content.size)):
-        sink.write([chunk], len(chunk))
+def _present(folder: Folder) -> list[str]:
+    try:
+        return folder.files(recursive=True)
+    except FileNotFoundError:
+        return []
