@@ -29,7 +29,7 @@ def platform(request, monkeypatch):
         missing += ["RWF_NOWAIT", "posix_fadvise"]
     if request.param == "windows":
         monkeypatch.setattr(system, "POSIX", False)
-        missing += ["pread", "preadv", "writev", "fchown", "fchmod"]
+        missing += ["pread", "preadv", "pwrite", "writev", "fchown", "fchmod"]
     for name in missing:
         monkeypatch.delattr(os, name, raising=False)
     return request.param

@@ -13,8 +13,11 @@ from hypothesis import strategies as st
 from inert.format.dtypes import DTYPES
 
 W = np.array([1.5, -2.0], "<f4")
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc or Linux's limits")
+linux_only = pytest.mark.skipif(
+    sys.platform != "linux", reason="uses /proc, or Linux's limits or names"
+)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses modes, links, forks or signals")
+windows_only = pytest.mark.skipif(sys.platform != "win32", reason="uses Windows's file locks")
 
 
 def entry(dtype="F32", shape=(2,), offsets=(0, 8)):

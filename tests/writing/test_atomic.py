@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import W, assert_same, linux_only, posix_only
+from support import W, assert_same, linux_only, posix_only, windows_only
 
 import inert
 from inert.storage import system
+from inert.storage.local import LocalFile
 
 NEW = {"w": W}
 DATA = inert.numpy.save(NEW)
@@ -129,8 +130,42 @@ def test_a_file_system_with_no_extras_takes_a_save(path, monkeypatch):
 
 
 def test_a_failed_write_names_the_destination(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"nowhere.x'"):
+    with pytest.raises(FileNotFoundError, match=r"nowhere\W+x'"):
         inert.save(NEW, tmp_path / "nowhere" / "x")
+
+
+@windows_only
+@pytest.mark.parametrize("limit", [None, 8])
+def test_a_file_that_cannot_be_removed_stops_a_save_before_any_change(tmp_path, limit):
+    inert.save({"a": W, "b": W}, tmp_path, max_shard_size=limit)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    last = max(tmp_path.glob("*.safetensors"))
+    dest = tmp_path if limit else last
+    with last.open("rb"), pytest.raises(PermissionError, match=f"in use.*{last.name}"):
+        inert.save(NEW, dest)
+    last.chmod(stat.S_IREAD)
+    with pytest.raises(PermissionError, match=f"read-only.*{last.name}"):
+        inert.save(NEW, dest)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@windows_only
+def test_a_save_outwaits_a_brief_reader(path, monkeypatch):
+    path.write_bytes(b"old")
+    with path.open("rb") as reader:
+        monkeypatch.setattr(system.time, "sleep", lambda _: reader.close())
+        inert.save(NEW, path)
+    assert path.read_bytes() == DATA
+
+
+def test_threads_share_a_descriptor_that_cannot_be_reopened(path, platform):
+    """As a download has, once it is in a temporary file."""
+    words = np.arange(1 << 16, dtype="<u4")
+    path.write_bytes(words)
+    source = LocalFile("download", fd=os.open(path, os.O_RDONLY | system.BINARY))
+    with ThreadPoolExecutor(16) as pool:
+        read = pool.map(lambda at: source.read(at, 64), range(0, words.nbytes, 64))
+        assert b"".join(read) == words.tobytes()
 
 
 def test_a_mapped_file_can_be_saved_over_itself(path):

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import torch
 from support import W, assert_same, posix_only, run_inert
 
 import inert
+from inert.storage import system
 from inert.storage.journal import JOURNAL_NAME
 from inert.storage.locate import folder_at
 from inert.writer.destination import parse_size
@@ -89,6 +91,26 @@ def test_recover_finishes_a_swap_but_stays_in_the_folder(tmp_path):
         (folder / JOURNAL_NAME).write_text(json.dumps(journal))
         assert run_inert("recover", folder).returncode == code
     assert outside.exists() and names(folder) == ["model.safetensors"]
+
+
+def test_recover_keeps_a_new_file_whose_old_name_differs_in_case(tmp_path):
+    new, temporary = tmp_path / "a.safetensors", f".inert-{'0' * 16}.tmp"
+    new.touch(), (tmp_path / temporary).touch()
+    if not new.with_name("A.safetensors").exists():
+        pytest.skip("this file system tells letter cases apart")
+    add = {new.name: f".inert-{'1' * 16}.tmp", "b.safetensors": temporary}
+    journal = {"version": 1, "remove": ["A.safetensors"], "add": add}
+    (tmp_path / JOURNAL_NAME).write_text(json.dumps(journal))
+    assert run_inert("recover", tmp_path).returncode == 0 and names(tmp_path) == list(add)
+
+
+def test_a_save_waits_for_the_swap_of_another(tmp_path):
+    with ThreadPoolExecutor() as pool:
+        with system.folder_lock(str(tmp_path)):
+            saving = pool.submit(inert.save, {"w": W}, tmp_path, durable=False)
+            assert not wait([saving], 0.5).done and "model.safetensors" not in names(tmp_path)
+        saving.result()
+    assert names(tmp_path) == ["model.safetensors"]
 
 
 def test_an_index_is_no_destination(tmp_path):

@@ -92,7 +92,7 @@ class PendingFile(Sink):
             system.give_name(self.fd, target)
         self._close()
         if path is not None:
-            os.replace(self._temporary, path)
+            system.patiently(os.replace, self._temporary, path)
             self._temporary = None
 
     def share(self, name: str) -> str:
@@ -108,6 +108,7 @@ class PendingFile(Sink):
                 if not self._must_sync and os.path.lexists(self._path):  # it appeared meanwhile
                     self._must_sync = True
                     self.finish()
+                system.require_removable(self._path)
                 self.park()
                 self.park(self._path)
         except OSError as error:
@@ -120,7 +121,7 @@ class PendingFile(Sink):
             self._close()
         if self._temporary is not None:
             with suppress(OSError):
-                os.unlink(self._temporary)
+                system.patiently(os.unlink, self._temporary)
             self._temporary = None
 
     def _publish_as_new(self) -> bool:

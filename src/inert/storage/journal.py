@@ -12,9 +12,9 @@ old or new, and `replay` only tidies up.
 import errno
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -42,6 +42,8 @@ def swap(folder: str, new: Mapping[str, PendingFile], stale: list[str], *, durab
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     journal = _Journal(1, stale, {name: temporary_name() for name in new})
     _check(folder, journal)  # never publish one that `replay` would refuse
+    for name in {*stale, *new}:
+        system.require_removable(os.path.join(folder, name))
     sync = durable or bool(stale)
     *others, (last, last_file) = new.items()
     try:
@@ -77,19 +79,21 @@ def replay(folder: str, *, sync: bool = True) -> bool:
     if committed:
         barrier()
         one_step = list(journal.add) if len(journal.add) == 1 else []  # a rename replaces it
-        for name in journal.remove:
-            if (name in waiting or name not in journal.add) and name not in one_step:
+        # After the first rename the old files are gone, and where letter case is ignored an old
+        # name may lead to a new file.
+        for name in journal.remove if len(waiting) == len(journal.add) else ():
+            if name not in one_step:
                 with suppress(FileNotFoundError):
-                    os.unlink(at(name))
+                    system.patiently(os.unlink, at(name))
         for number, (name, temp) in enumerate(waiting.items(), 1):
             if number in (1, len(waiting)):
                 barrier()
-            os.replace(at(temp), at(name))
+            system.patiently(os.replace, at(temp), at(name))
         barrier()
     else:
         for temp in waiting.values():
-            os.unlink(at(temp))
-    os.unlink(at(JOURNAL_NAME))
+            system.patiently(os.unlink, at(temp))
+    system.patiently(os.unlink, at(JOURNAL_NAME))
     return committed
 
 
@@ -112,7 +116,7 @@ def require_settled(folder: str) -> None:
         if journal is not None and _committed(folder, journal):
             raise FormatError(
                 f"{folder}: a save was interrupted while it swapped its files in; "
-                f"nothing is lost, and `inert recover {shlex.quote(folder)}` finishes it"
+                f"nothing is lost, and `inert recover {system.shell_word(folder)}` finishes it"
             )
 
 
@@ -142,5 +146,5 @@ def _check(folder: str, journal: _Journal) -> None:
     root = os.path.realpath(folder)
     for name in (*journal.remove, *journal.add):
         parent = os.path.realpath(os.path.dirname(os.path.join(root, inner_path(name))))
-        if os.path.commonpath([root, parent]) != root:
+        if not Path(parent).is_relative_to(root):
             raise FormatError("it lists files outside the folder")

@@ -5,10 +5,13 @@ that is unavailable gives None.
 """
 
 import errno
+import io
 import mmap
 import os
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -19,6 +22,11 @@ BINARY = getattr(os, "O_BINARY", 0)
 HUGE_PAGE = 2 << 20
 MAX_BUFFERS = 1024  # IOV_MAX
 
+_MAX_TRANSFER = 1 << 30  # macOS refuses a read or a write of 2 GiB, where others do a part
+_GATHER_BYTES = 64 << 10  # without vectored calls, small buffers share one through this much
+_POSITIONS: dict[int, threading.Lock] = {}  # by descriptor, where reading takes a seek
+_PAUSES = [0.002 * 2**step for step in range(10)]  # two seconds in all
+_WAIT_TIMEOUT = 0x102
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
 _MADV_HUGEPAGE = 14
@@ -48,6 +56,28 @@ def _libc() -> Any:
         libc.fallocate.argtypes = c_int, c_int, c_int64, c_int64
         libc.sync_file_range.argtypes = c_int, c_int64, c_int64, c_int
     return libc
+
+
+if sys.platform == "win32":
+
+    @cache
+    def _kernel32() -> Any:
+        from ctypes import WinDLL, c_int, c_ulong, c_void_p, c_wchar_p
+
+        kernel = WinDLL("kernel32")
+        kernel.CreateMutexW.restype = c_void_p
+        kernel.CreateMutexW.argtypes = c_void_p, c_int, c_wchar_p
+        kernel.WaitForSingleObject.argtypes = c_void_p, c_ulong
+        kernel.ReleaseMutex.argtypes = kernel.CloseHandle.argtypes = (c_void_p,)
+        return kernel
+
+
+def shell_word(text: str) -> str:
+    """Quote a word of a command that the user is told to run."""
+    import shlex
+    import subprocess
+
+    return shlex.quote(text) if POSIX else subprocess.list2cmdline([text])
 
 
 def address_of(buffer: Any) -> int:
@@ -161,7 +191,7 @@ def populate(pages: mmap.mmap, offset: int, size: int) -> None:
 
 
 def reads_at_offsets() -> bool:
-    """Tell whether threads and forks can share one descriptor through `read_at`."""
+    """Tell whether `read_at` leaves a descriptor's position alone, so that reads can overlap."""
     return hasattr(os, "preadv")
 
 
@@ -169,9 +199,10 @@ def read_at(fd: int, buffers: Sequence[Any], offset: int) -> int:
     """Read into the first of `buffers` and perhaps the others; return the count."""
     if reads_at_offsets():
         return os.preadv(fd, buffers, offset)
-    with open(fd, "rb", buffering=0, closefd=False) as file:
+    lock = _POSITIONS.setdefault(fd, threading.Lock())
+    with lock, io.BufferedReader(io.FileIO(fd, closefd=False), _GATHER_BYTES) as file:
         file.seek(offset)
-        return file.readinto(buffers[0])
+        return sum(map(file.readinto, buffers))
 
 
 # Writing
@@ -179,13 +210,16 @@ def read_at(fd: int, buffers: Sequence[Any], offset: int) -> int:
 
 def write_some(fd: int, buffers: Sequence[Any]) -> int:
     """Write the first of `buffers` and perhaps the others; return the count."""
-    return os.writev(fd, buffers) if hasattr(os, "writev") else os.write(fd, buffers[0])
+    if hasattr(os, "writev"):
+        return os.writev(fd, buffers)
+    with open(fd, "wb", _GATHER_BYTES, closefd=False) as file:
+        return sum(map(file.write, buffers))
 
 
 def write_at(fd: int, data: memoryview, offset: int) -> int:
     """Write at `offset`, through a descriptor that no other thread uses; return the count."""
     if hasattr(os, "pwrite"):
-        return os.pwrite(fd, data, offset)
+        return os.pwrite(fd, data[:_MAX_TRANSFER], offset)
     os.lseek(fd, offset, os.SEEK_SET)
     return os.write(fd, data)
 
@@ -237,6 +271,27 @@ def copy_access(fd: int, old: os.stat_result) -> None:
         os.fchmod(fd, mode)
 
 
+def patiently(change: Callable[..., None], *paths: str) -> None:
+    """Rename or remove a file. On Windows that waits for brief readers, such as virus scanners."""
+    for pause in _PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return change(*paths)
+        time.sleep(pause)
+    return change(*paths)
+
+
+def require_removable(path: str) -> None:
+    """Raise now if a file is in use or read-only, which on Windows keeps it from being removed."""
+    if sys.platform == "win32" and os.path.isfile(path):
+        try:
+            patiently(os.rename, path, path)
+        except PermissionError:
+            cause = "The file is in use; close the program that has it open"
+            raise PermissionError(errno.EACCES, cause, path) from None
+        if not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, "The file is read-only; make it writable", path)
+
+
 def preallocate(fd: int, size: int) -> None:
     """Reserve disk blocks without growing the file, so a power cut cannot leave it zero-filled."""
     if LINUX and _file_system(fd) != _TMPFS:  # there it would only touch each page twice
@@ -272,13 +327,24 @@ def sync_folder(folder: str) -> None:
 @contextmanager
 def folder_lock(folder: str) -> Iterator[None]:
     """Keep out other holders of this lock, on file systems that have locks."""
-    with _opened_folder(folder) as fd:
-        if fd is not None:
-            import fcntl
+    if sys.platform == "win32":  # a folder has no lock there, so a mutex is named after it
+        kernel, status = _kernel32(), os.stat(folder)
+        mutex = kernel.CreateMutexW(None, False, f"Global\\inert-{status.st_dev}-{status.st_ino}")
+        try:
+            while kernel.WaitForSingleObject(mutex, 100) == _WAIT_TIMEOUT:
+                pass  # Ctrl-C gets its turn between waits
+            yield
+        finally:
+            kernel.ReleaseMutex(mutex)
+            kernel.CloseHandle(mutex)
+    else:
+        import fcntl
 
-            with suppress(OSError):
-                fcntl.flock(fd, fcntl.LOCK_EX)
-        yield
+        with _opened_folder(folder) as fd:
+            if fd is not None:
+                with suppress(OSError):
+                    fcntl.flock(fd, fcntl.LOCK_EX)
+            yield
 
 
 @contextmanager
