@@ -1,12 +1,14 @@
 """Each framework's own way to make a tensor and to read one, which owes nothing to inert."""
 
 import os
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 from inert.format.dtypes import DTYPES
 
@@ -90,8 +92,14 @@ def tensorflow_kit():
     )
 
 
+def import_mlx():
+    if sys.platform == "win32":
+        pytest.skip("MLX is not installed on Windows")
+    return import_module("mlx.core")
+
+
 def mlx_kit():
-    import mlx.core as mx
+    mx = import_mlx()
 
     def make(array):
         if array.dtype == ml_dtypes.bfloat16:

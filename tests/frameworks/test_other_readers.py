@@ -1,9 +1,8 @@
 """Readers that share no code with the reference accept our files, and we accept MLX's."""
 
-import mlx.core as mx
 import numpy as np
 import pytest
-from frameworks.kits import mlx_kit, sample
+from frameworks.kits import import_mlx, mlx_kit, sample
 from gguf.utility import SafetensorsLocal
 
 import inert
@@ -36,7 +35,7 @@ def assert_all_there(arrays):
 
 
 def test_mlx_reads_ours(ours):
-    tensors, metadata = mx.load(str(ours), return_metadata=True)
+    tensors, metadata = import_mlx().load(str(ours), return_metadata=True)
     assert metadata.items() >= METADATA.items()
     assert_all_there({name: mlx_kit().values(tensor) for name, tensor in tensors.items()})
 
@@ -54,6 +53,7 @@ def test_gguf_reads_ours(ours):
 @pytest.mark.parametrize("metadata", [None, METADATA])
 def test_we_read_what_mlx_writes(metadata, tmp_path):
     path = tmp_path / "model.safetensors"
+    mx = import_mlx()
     mx.save_safetensors(str(path), {n: mlx_kit().make(a) for n, a in ARRAYS.items()}, metadata)
     with inert.open(path) as checkpoint:
         assert checkpoint.metadata == (metadata or {})

@@ -67,7 +67,8 @@ def test_the_handle_is_a_hashable_mapping_that_closes(saved):
             checkpoint["no"]
         assert isinstance(caught.value, inert.SafetensorError)
         part = checkpoint.slice("small")
-    saved.unlink()
+    if os.name == "posix":  # Windows keeps no file open, as that would lock it
+        saved.unlink()
     assert part[1:3].tolist() == [1, 2]
     with pytest.raises(inert.SafetensorError, match="closed"):
         checkpoint["small"]

@@ -7,6 +7,8 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 import inert
 
 INERT_RUN = (sys.executable, "-m", "inert", "run")
@@ -32,6 +34,8 @@ def bare_python(folder):
 
 def python_without_safetensors(folder):
     """Make an environment with every package of this one, except the real safetensors."""
+    if os.name != "posix":
+        pytest.skip("the environment is made of links")
     python, packages = bare_python(folder)
     (packages / "inert").symlink_to(Path(inert.__file__).parent)
     for entry in Path(sysconfig.get_path("purelib")).iterdir():

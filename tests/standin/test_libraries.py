@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,9 @@ from standin.programs import output, python_without_safetensors
 
 @pytest.fixture(scope="module")
 def inside(tmp_path_factory):
-    """Give a function that runs some of those tests, where the real package is not installed."""
-    python = python_without_safetensors(tmp_path_factory.mktemp("environment"))
+    """Give a function that runs some of those tests, on POSIX with no real package installed."""
+    folder = tmp_path_factory.mktemp("environment")
+    python = python_without_safetensors(folder) if os.name == "posix" else sys.executable
     tests = Path(__file__).with_name("with_libraries.py")
 
     def run(selection, **variables):

@@ -9,13 +9,13 @@ import sys
 import pytest
 from distributed.loopback import on_loopback
 from standin.programs import INERT_RUN, bare_python, output, run
+from support import linux_only, posix_only
 
 REPORT = """
 import json, sys, safetensors
 print(json.dumps([__name__, safetensors.safe_open.__module__.split(".")[0], *sys.argv[1:]]))
 """
 ARGUMENTS = ["--help", "-m", "--", "two words", "", "--version"]
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
 
 @pytest.fixture
@@ -40,6 +40,7 @@ def test_each_form_gets_inert_and_its_own_arguments(words, folder):
     assert json.loads(printed) == ["__main__", "inert", *ARGUMENTS]
 
 
+@linux_only
 def test_torchrun_passes_it_to_its_workers(folder):
     words = ["torchrun", "--nproc-per-node=1", "report.py"]
     printed = output(*INERT_RUN, *words, cwd=folder, env=on_loopback())
@@ -61,7 +62,7 @@ def test_input_and_exit_status_pass_through():
     assert run(*INERT_RUN, "-c", "raise SystemExit(int(input()))", input="42").returncode == 42
 
 
-@posix
+@posix_only
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL", "SIGPIPE"])
 def test_a_signal_ends_the_program_and_shows_in_the_status(name):
     command = [*INERT_RUN, "sh", "-c", "echo ready; read line"]
