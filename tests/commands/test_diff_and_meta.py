@@ -4,9 +4,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import W, assert_same, build, entry, posix_only, run_inert
+from msgspec.structs import astuple
+from support import W, assert_same, build, entry, posix_only, run_inert, run_python
 
 import inert
+from inert.jobs.inspection import Stats, summarise
 from inert.jobs.metadata import edit_metadata
 
 
@@ -121,3 +123,58 @@ def test_an_edit_never_undoes_a_save_that_lands_meanwhile(tmp_path, limit):
     with pytest.raises(inert.errors.FileChangedError):
         edit_metadata(str(tmp_path), {"k": "v"}, progress=save_at_the_end)
     assert_same(inert.load(tmp_path), {"a": -W, "b": -W})
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "i8", "u1", "?"])
+def test_a_batch_gives_what_its_tensors_give_alone(tmp_path, monkeypatch, dtype):
+    rng = np.random.default_rng(0)
+    a = {f"t{n}": rng.integers(0, 9, n % 50).astype(dtype) for n in range(300)}
+    b = {name: np.roll(tensor, len(tensor) % 3) for name, tensor in reversed(a.items())}
+    b["t7"] = b["t7"].astype("i2") if dtype != "c8" else b["t7"]
+    a["f4"], b["f4"] = (inert.RawTensor("F4", (4,), data) for data in (b"\1\2", b"\1\7"))
+    a["f6"], b["f6"] = (inert.RawTensor("F6_E2M3", (4,), data) for data in (b"abc", b"abd"))
+    if dtype == "f8":
+        a["t1"], b["t2"] = np.array([np.nan]), np.array([np.inf, 1])
+        for name, scale in (("t4", 1e300), ("t5", 1e-300)):
+            a[name], b[name] = a[name] * scale, b[name] * scale
+    inert.save(a, tmp_path / "a", checksums=True)
+    inert.save(b, tmp_path / "b", max_shard_size=3000)
+
+    def reports():
+        report = inert.diff(tmp_path / "a", tmp_path / "b")
+        rows = [(c.name, c.max_error, c.relative_error) for c in report.changed + report.retyped]
+        rows += [astuple(t.stats or Stats()) for t in summarise(tmp_path / "a", stats=True).tensors]
+        return [report.unchanged, *(cell for row in rows for cell in row)]
+
+    monkeypatch.setattr("inert.jobs.model._BATCH_BYTES", 2000)
+    batched = reports()
+    for module in ("comparison", "statistics"):
+        monkeypatch.setattr(f"inert.jobs.{module}.SMALL_BYTES", 0)
+    assert batched == [pytest.approx(c, 1e-12, 0) if type(c) is float else c for c in reports()]
+
+
+def test_a_damaged_small_tensor_is_an_error(path):
+    inert.save({"a": W, "b": W}, path, checksums=True)
+    path.write_bytes(path.read_bytes()[:-1] + b"?")
+    with pytest.raises(inert.errors.ChecksumError, match="'b'"):
+        inert.diff(path, path)
+
+
+def test_json_is_strict_and_ascii(tmp_path):
+    inert.save({"é": W}, tmp_path / "a")
+    inert.save({"é": W * np.inf}, tmp_path / "b")
+    text = run_inert("diff", tmp_path / "a", tmp_path / "b", "--json").stdout
+    (change,) = json.loads(text)["changed"]
+    assert text.isascii() and (change["name"], change["max_error"]) == ("é", "inf")
+
+
+@posix_only
+def test_meta_edits_more_shards_than_it_may_open(tmp_path):
+    inert.save({f"t{n}": W for n in range(300)}, tmp_path, max_shard_size=8, durable=False)
+    code = """
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+from inert.cli.app import main
+main()
+"""
+    assert run_python(code, "meta", tmp_path, "--set", "k=v") == "k=v\n"

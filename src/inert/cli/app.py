@@ -1,7 +1,10 @@
 """The entry point. Exit 0: fine; 1: a check found something; 2: the job could not be done."""
 
+import atexit
+import gc
 import io
 import os
+import re
 import sys
 from importlib import import_module
 from typing import Any
@@ -52,7 +55,11 @@ class _Commands(click.Group):
         sys.exit(2)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=dict.fromkeys(COMMANDS),  # click suggests one of these for a mistyped name
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, message="inert %(version)s")
 def app() -> None:
     """Inspect, convert and check model weights, without running code from them.
@@ -62,6 +69,8 @@ def app() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # a command makes many objects and few cycles
+    atexit.register(gc.freeze)  # or the last collection would take a tenth of a short command
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="inert", windows_expand_args=False)  # globs here match tensors, not files
@@ -69,5 +78,13 @@ def main() -> None:
 
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
-        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+        name = os.fsdecode(error.filename)
+        hint = f"; for a model on the Hub, write hf://{name}" if _may_be_on_hub(name) else ""
+        return f"{name}: {error.strerror}{hint}"
     return str(error) or "out of memory"
+
+
+def _may_be_on_hub(name: str) -> bool:
+    """Tell whether a name reads as org/repo, and not as a path."""
+    found = re.fullmatch(r"([\w-]+)/[\w-]+(\.\d[\w-]*)*", name)
+    return found is not None and not os.path.lexists(found[1])

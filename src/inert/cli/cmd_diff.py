@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from inert.cli.options import PATH, json_option
-from inert.cli.terminal import progress_bar, show, show_json, wide_table
+from inert.cli.terminal import counted, progress_bar, show, show_json, wide_table
 from inert.errors import listing, quote
 
 if TYPE_CHECKING:
@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 @click.argument("b", type=PATH)
 @json_option
 def command(a: str, b: str, json: bool) -> None:
-    """Show how B differs from A. Exits 1 if it does."""
+    """Show how B differs from A. Exits 1 if it does.
+
+    Each is a file, a model folder, a shard index or a URL, in safetensors or a pickle.
+    """
     from inert.jobs.comparison import diff
 
     with progress_bar("Comparing") as progress:
@@ -55,7 +58,7 @@ def _errors(change: "Change") -> str:
 
 def _totals(report: "Difference") -> str:
     if report.equal:
-        return f"No differences in {report.unchanged:,} tensors."
+        return f"No differences in {counted(report.unchanged, 'tensor')}."
     kinds = ("added", "removed", "reshaped", "retyped", "changed")
     counts = [f"{len(found):,} {kind}" for kind in kinds if (found := getattr(report, kind))]
     metadata = "; metadata differs" if report.metadata else ""

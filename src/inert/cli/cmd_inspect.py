@@ -8,6 +8,7 @@ import click
 from inert.cli import tree
 from inert.cli.options import PATH, json_option
 from inert.cli.terminal import (
+    counted,
     human_bytes,
     human_count,
     progress_bar,
@@ -30,14 +31,14 @@ _MAX_VALUE = 60
 @click.option("--stats", is_flag=True, help="Read the values for min, max, mean, NaN and Inf.")
 @json_option
 def command(source: str, tensors: bool, stats: bool, json: bool) -> None:
-    """Show a checkpoint's size, dtypes, metadata and tensors."""
+    """Show a checkpoint's size, dtypes, metadata and tensors.
+
+    SOURCE is a file, a model folder, a shard index or a URL, in safetensors or a pickle.
+    """
     from inert.jobs.inspection import summarise
 
-    if stats:
-        with progress_bar("Reading") as progress:
-            summary = summarise(source, stats=True, progress=progress)
-    else:
-        summary = summarise(source)
+    with progress_bar("Reading") as progress:
+        summary = summarise(source, stats=stats, progress=progress)
     if json:
         show_json(summary)
         return
@@ -51,7 +52,7 @@ def _facts(summary: "Summary") -> list[str]:
     dtypes = (f"{dtype} {human_count(count)}" for dtype, count in summary.dtypes.items())
     rows = [
         ("format", kind),
-        ("parameters", f"{summary.parameters:,} in {len(summary.tensors):,} tensors"),
+        ("parameters", f"{summary.parameters:,} in {counted(len(summary.tensors), 'tensor')}"),
         ("size", human_bytes(summary.nbytes)),
         ("dtypes", ", ".join(dtypes) or "none"),
     ]

@@ -1,14 +1,14 @@
 """Output that is safe for a terminal: results on stdout, errors and progress on stderr."""
 
-import json
 import math
 import os
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import msgspec
+_PATIENCE = 0.3  # seconds: a quicker job is done before a progress bar would be seen
 
 
 def escape(text: str) -> str:
@@ -21,12 +21,21 @@ def escape(text: str) -> str:
 def show(*lines: str) -> None:
     """Print each line escaped."""
     if lines:
-        print("\n".join(map(escape, lines)), flush=True)
+        print("\n".join(_escaped(lines)), flush=True)
 
 
 def show_json(report: Any) -> None:
     """Print a report as strict, ASCII-only JSON. Numbers that JSON lacks become strings."""
-    print(json.dumps(_finite(msgspec.to_builtins(report)), indent=2), flush=True)
+    import json
+
+    import msgspec
+
+    plain = msgspec.to_builtins(report)
+    try:
+        text = json.dumps(plain, allow_nan=False)
+    except ValueError:
+        text = json.dumps(_finite(plain))
+    print(msgspec.json.format(text), flush=True)  # json's own indenting is ten times slower
 
 
 def complain(message: str) -> None:
@@ -35,15 +44,12 @@ def complain(message: str) -> None:
 
 def table(rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[str]:
     """Align cells in columns; those numbered in `right` align to the right."""
-    cells = [[escape(cell) for cell in row] for row in rows]
-    widths = [min(100, max(map(len, column))) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            (cell.rjust if column in right else cell.ljust)(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    ]
+    columns = [_escaped(column) for column in zip(*rows, strict=True)]
+    layout = "  ".join(
+        f"%{'' if number in right else '-'}{min(100, max(map(len, column)))}s"
+        for number, column in enumerate(columns)
+    )
+    return [(layout % row).rstrip() for row in zip(*columns, strict=True)]
 
 
 def wide_table(rows: Sequence[Sequence[str]], split: int, right: Collection[int] = ()) -> list[str]:
@@ -55,6 +61,10 @@ def wide_table(rows: Sequence[Sequence[str]], split: int, right: Collection[int]
     seconds = table([row[split:] for row in rows], [column - split for column in right])
     pairs = zip(firsts, seconds, strict=True)
     return [line for a, b in pairs for line in ((a, f"  {b}") if b else (a,))]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def human_bytes(size: float) -> str:
@@ -71,13 +81,31 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    from rich import progress
-    from rich.console import Console
+    finished, latest = threading.Event(), dict[str, int]()
 
-    columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
-    with progress.Progress(label, *columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    def draw() -> None:
+        if finished.wait(_PATIENCE):
+            return
+        from rich import console, progress
+
+        columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
+        stderr = console.Console(stderr=True)
+        with progress.Progress(label, *columns, console=stderr, transient=True) as bar:
+            task = bar.add_task(label, total=None)
+            while not finished.wait(0.1):
+                bar.update(task, completed=latest.get("done"), total=latest.get("total"))
+
+    thread = threading.Thread(target=draw, daemon=True)
+    thread.start()
+    try:
+        yield lambda done, total: latest.update(done=done, total=total)
+    finally:
+        finished.set()
+        thread.join()
+
+
+def _escaped(texts: Sequence[str]) -> Sequence[str]:
+    return texts if "".join(texts).isprintable() else [escape(text) for text in texts]
 
 
 def _scaled(number: float, units: Sequence[str]) -> str:

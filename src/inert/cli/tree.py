@@ -1,11 +1,13 @@
 """Fold dotted tensor names into a short tree, showing each kind of repeated layer once."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _MAX_DEPTH = 32  # deeper parts stay joined, which bounds the recursion
+_NUMBER = re.compile(r"(\d+)")
 
 
 class Row(NamedTuple):
@@ -31,10 +33,13 @@ def fold(leaves: Mapping[str, Hashable]) -> list[Row]:
     return list(_rows(root, ""))
 
 
-def natural(name: str) -> list[tuple[int, str]]:
-    """A sort key that puts layer 2 before layer 10."""
-    runs = (("".join(run), digits) for digits, run in groupby(name, str.isdecimal))
-    return [(len(text) if digits else 1 << 62, text) for text, digits in runs]
+def natural(name: str) -> list[Any]:
+    """A sort key that puts layer 2 before layer 10: text, a number's length, its digits, ..."""
+    first, *rest = _NUMBER.split(name)
+    key: list[Any] = [first]
+    for at in range(0, len(rest), 2):
+        key += len(rest[at]), rest[at], rest[at + 1]
+    return key
 
 
 def _classify(node: _Node, kinds: dict[Hashable, int]) -> int:

@@ -1,25 +1,22 @@
 """`inert.diff`: compare two checkpoints of any kind, in constant memory."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
+from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
-import numpy as np
 from msgspec import Struct, field
 
 from inert.format.dtypes import Shape
-from inert.format.tensors import LazyTensor, flat
-from inert.frameworks.base import Array
-from inert.jobs.model import Progress, open_model, tracked
-from inert.jobs.values import has_numbers, numbers
+from inert.jobs.model import SMALL_BYTES, Model, batches, has_numbers, open_model
+from inert.jobs.progress import Meter, Progress
 from inert.storage import parallel
 from inert.storage.locate import Options
 
-_SMALL_BYTES = 64 << 10
 
-
-class Change(Struct):
+class Change(Struct, gc=False):
     """A tensor that both checkpoints have, but not alike. Pairs are (a's, b's).
 
     `max_error` is the largest |b - a|, and `relative_error` is ||b - a|| / ||a|| in the Euclidean
@@ -63,94 +60,67 @@ def diff(
     for key in sorted((old.metadata.keys() | new.metadata.keys()) - implied):
         if (values := (old.metadata.get(key), new.metadata.get(key)))[0] != values[1]:
             report.metadata[key] = values
-    shared = tracked({name: t for name, t in old.tensors.items() if name in new.tensors}, progress)
-    changes: dict[str, Change | None] = {}
-
-    def compare(name: str) -> None:
-        changes[name] = _compare(name, shared[name], new.tensors[name], old.tensors[name])
-
-    # On small tensors, threads would only queue for the GIL.
-    for workers, large in ((1, False), (parallel.CORES, True)):
-        names = [name for name, t in shared.items() if (t.nbytes > _SMALL_BYTES) is large]
-        parallel.run([partial(compare, name) for name in names], workers)
-    for name in sorted(changes):
-        if (change := changes[name]) is None:
-            report.unchanged += 1
-        elif change.shapes[0] != change.shapes[1]:
+    changes = sorted(_changes(old, new, progress), key=attrgetter("name"))
+    for change in changes:
+        if change.shapes[0] != change.shapes[1]:
             report.reshaped.append(change)
+        elif change.dtypes[0] != change.dtypes[1]:
+            report.retyped.append(change)
         else:
-            (report.changed if len(set(change.dtypes)) == 1 else report.retyped).append(change)
-    report.equal = report.unchanged == len(old.tensors) == len(new.tensors) and not report.metadata
+            report.changed.append(change)
+    report.unchanged = len(old.tensors) - len(report.removed) - len(changes)
+    report.equal = not (changes or report.added or report.removed or report.metadata)
     return report
 
 
-def _compare(name: str, a: LazyTensor, b: LazyTensor, a_again: LazyTensor) -> Change | None:
-    change = Change(name, (a.dtype, b.dtype), (a.shape, b.shape))
-    if a.shape != b.shape:
-        return change
-    if a.dtype == b.dtype:
-        if all(_same(x, y) for x, y in _in_step(_bytes(a), _bytes(b))):
-            return None
-        a = a_again
-    if has_numbers(a.dtype) and has_numbers(b.dtype):
-        change.max_error, change.relative_error = _errors(a, b)
-    return change
+def _changes(old: Model, new: Model, progress: Progress | None) -> list[Change]:
+    changes: list[Change] = []
+    large: dict[str, int] = {}
+    small = defaultdict[tuple[str, str], dict[str, int]](dict)  # sizes by name, for each two dtypes
+    for name, a in old.tensors.items():
+        if (b := new.tensors.get(name)) is None:
+            continue
+        if a.shape != b.shape:
+            changes.append(Change(name, (a.dtype, b.dtype), (a.shape, b.shape)))
+        elif 0 < (size := a.nbytes) <= SMALL_BYTES:
+            small[a.dtype, b.dtype][name] = size
+        else:
+            large[name] = size
+    meter = Meter(sum(sum(sizes.values()) for sizes in (large, *small.values())), progress)
+    for dtypes, sizes in small.items():
+        for names, starts in batches(sizes):
+            pair = old.join(names), new.join(names)
+            if dtypes[0] != dtypes[1] or pair[0] != pair[1]:
+                changes += _changes_in_batch(old, names, starts, dtypes, *pair)
+            meter.advance(len(pair[0]))
+
+    def compare(name: str) -> None:
+        from inert.jobs.distances import errors, same_bytes
+
+        a, b = old.lazy(name), new.lazy(name)
+        if a.dtype == b.dtype and same_bytes(meter.track(a), b):
+            return
+        found = errors(meter.track(a), b) if has_numbers(a.dtype) and has_numbers(b.dtype) else ()
+        changes.append(Change(name, (a.dtype, b.dtype), (a.shape, b.shape), *found))
+
+    parallel.run([partial(compare, name) for name in large])
+    return changes
 
 
-def _bytes(tensor: LazyTensor) -> Iterator[Array]:
-    return (np.frombuffer(flat(chunk), np.uint8) for chunk in tensor.chunks() if chunk.nbytes)
+def _changes_in_batch(
+    old: Model,
+    names: list[str],
+    starts: list[int],
+    dtypes: tuple[str, str],
+    a: bytearray,
+    b: bytearray,
+) -> Iterator[Change]:
+    from inert.jobs.distances import batch_differs, batch_errors  # equal batches need no numpy
 
-
-def _same(a: Array, b: Array) -> bool:
-    if len(a) <= _SMALL_BYTES:
-        return a.tobytes() == b.tobytes()
-    words = len(a) // 8 * 8  # comparing 8 bytes at a time is several times faster
-    same = not (a[:words].view(np.uint64) != b[:words].view(np.uint64)).any()
-    return same and a[words:].tobytes() == b[words:].tobytes()
-
-
-def _in_step(left: Iterable[Array], right: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
-    """Pair up two streams of one total length, which may be cut in different places."""
-    b = np.empty(0)
-    for a in left:
-        while len(a):
-            b = b if len(b) else next(right)
-            count = min(len(a), len(b))
-            yield a[:count], b[:count]
-            a, b = a[count:], b[count:]
-    next(right, None)  # reaching the end is what checks a digest
-
-
-def _errors(a: LazyTensor, b: LazyTensor) -> tuple[float, float]:
-    largest = error_norm = norm = 0.0
-    with np.errstate(all="ignore"):
-        for x, y in _in_step(numbers(a), numbers(b)):
-            errors, sizes = _distance(x, y), np.abs(_wide(x))
-            if not np.isfinite(errors.max()):
-                same = (x == y) | (np.isnan(x) & np.isnan(y))
-                errors = np.where(same, 0.0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
-                sizes = np.where(np.isfinite(sizes), sizes, 0.0)
-            largest = max(largest, float(errors.max()))
-            error_norm, norm = math.hypot(error_norm, _norm(errors)), math.hypot(norm, _norm(sizes))
-    return largest, error_norm / norm if norm else math.inf if largest else 0.0
-
-
-def _wide(values: Array) -> Array:
-    return values.astype(np.result_type(values, np.float64), copy=False)
-
-
-def _distance(x: Array, y: Array) -> Array:
-    distance: Array
-    if x.dtype.kind in "iu" and x.dtype == y.dtype:  # doubles would blur large integers
-        distance = (np.maximum(x, y) - np.minimum(x, y)).view(f"u{x.itemsize}").astype(np.float64)
-    else:
-        distance = np.abs(_wide(y) - _wide(x))
-    return distance
-
-
-def _norm(sizes: Array) -> float:
-    scale = float(sizes.max())  # scaled, so that squares neither overflow nor vanish
-    if not 0 < scale < math.inf:
-        return scale
-    scaled = sizes if 1e-100 < scale < 1e100 else sizes / scale
-    return math.sqrt(np.einsum("i,i", scaled, scaled)) * (1 if scaled is sizes else scale)
+    differs = batch_differs(a, b, starts) if dtypes[0] == dtypes[1] else repeat(True)
+    comparable = all(map(has_numbers, dtypes))
+    errors = batch_errors(a, b, dtypes, starts) if comparable else (repeat(None), repeat(None))
+    for name, changed, largest, relative in zip(names, differs, *errors, strict=False):
+        if changed:
+            shape = old.tensors[name].shape
+            yield Change(name, dtypes, (shape, shape), largest, relative)

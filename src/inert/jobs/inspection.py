@@ -1,18 +1,17 @@
 """Describe a checkpoint from its headers and, if asked, from its values."""
 
 from collections import Counter
-from functools import partial
 from math import prod
 from typing import Any
 
 from msgspec import Struct
 
 from inert.format.dtypes import Shape
-from inert.jobs.model import Progress, open_model, tracked
-from inert.storage import parallel
+from inert.jobs.model import open_model
+from inert.jobs.progress import Progress
 
 
-class Stats(Struct):
+class Stats(Struct, gc=False):
     """`min`, `max` and `mean` are over the finite values; of complex ones, their magnitudes."""
 
     min: float | None = None
@@ -44,26 +43,22 @@ class Summary(Struct):
 
 def summarise(source: Any, *, stats: bool = False, progress: Progress | None = None) -> Summary:
     model = open_model(source)
+    files, measured = model.files(), {}
+    if stats:
+        from inert.jobs.statistics import measure
+
+        measured = measure(model, progress)
     tensors = [
-        TensorSummary(name, t.dtype, t.shape, t.nbytes, model.files[name])
+        TensorSummary(name, t.dtype, t.shape, t.nbytes, files[name], measured.get(name))
         for name, t in model.tensors.items()
     ]
     dtypes = Counter[str]()
     for tensor in tensors:
         dtypes[tensor.dtype] += prod(tensor.shape)
-    if stats:
-        from inert.jobs.statistics import measure
-
-        lazy = tracked(model.tensors, progress)
-
-        def add_stats(tensor: TensorSummary) -> None:
-            tensor.stats = measure(lazy[tensor.name])
-
-        parallel.run([partial(add_stats, tensor) for tensor in tensors])
     return Summary(
         model.name,
         model.format,
-        list(dict.fromkeys(model.files.values())),
+        list(dict.fromkeys(files.values())),
         dtypes.total(),
         sum(tensor.nbytes for tensor in tensors),
         dict(dtypes.most_common()),

@@ -10,11 +10,13 @@ from inert.errors import UsageError, listing
 from inert.format.checksums import PREFIX
 from inert.format.layout import encode_header
 from inert.format.tensors import LazyTensor
-from inert.jobs.model import Progress, tracked
+from inert.jobs.progress import Meter, Progress
 from inert.storage.locate import folder_around, sink_at
 from inert.storage.sink import Sink
-from inert.writer.encoding import write_data
+from inert.writer.destination import Destination
 from inert.writer.inputs import clean_metadata
+
+_CHUNK_BYTES = 2 << 20
 
 
 def edit_metadata(
@@ -30,17 +32,20 @@ def edit_metadata(
     for keys, fault in (
         ([key for key in (*changes, *removals) if key.startswith(PREFIX)], "is inert's own"),
         ([key for key in removals if key in changes], "is both set and unset"),
-        ([key for key in removals if key not in old], "is not there to unset"),
+        (
+            [key for key in removals if key not in old],
+            "is not there to unset; `inert meta` lists the keys",
+        ),
     ):
         if keys:
             raise UsageError(f"{checkpoint.name}: the metadata key {listing(keys)} {fault}")
     changes = clean_metadata(changes) or {}
-    tensors = tracked(checkpoint.lazy(), progress)
 
     def edited(metadata: Mapping[str, str] | None) -> dict[str, str]:
         return {k: v for k, v in {**(metadata or {}), **changes}.items() if k not in removals}
 
     files = checkpoint.files()
+    meter = Meter(sum(file.source.size - file.start for file in files), progress)
     folder, name = folder_around(checkpoint.name)
 
     def require_current() -> None:
@@ -51,35 +56,36 @@ def edit_metadata(
 
     if not is_index(checkpoint.name):
         with sink_at(checkpoint.name, durable=True) as sink:
-            _rewrite(files[0], tensors, edited(files[0].metadata), sink)
+            _rewrite(files[0], edited(files[0].metadata), sink, meter)
             require_current()
         return edited(old)
-    with ExitStack() as stack:
-        new = {}
-        for path, file in checkpoint.shards().items():
-            sink = new[path] = folder.create(path, durable=True)
-            stack.callback(sink.discard)
-            _rewrite(file, tensors, edited(file.metadata), sink)
-            sink.finish()
-        text = memoryview((stored := folder.file(name)).read(0, stored.size))
-        sink = new[name] = folder.create(name, durable=True)
-        stack.callback(sink.discard)
-        sink.write([text], len(text))
-        sink.finish()
+    shards = checkpoint.shards()
 
-        def stale() -> list[str]:
+    class InPlace(Destination):
+        def stale(self) -> list[str]:
             require_current()
-            return list(reversed(new))
+            return [name, *shards]
 
-        folder.swap(new, stale, durable=True)
+    destination = InPlace(folder.path(""))
+    with ExitStack() as stack:
+        new: dict[str, Sink] = {}
+        for path, file in shards.items():
+            stack.callback((sink := destination.create(path)).discard)
+            _rewrite(file, edited(file.metadata), sink, meter)
+            new[path] = destination.finish(sink, {}, len(new)).sink
+        destination.swap_in({**new, name: folder.file(name)})
     return edited(old)
 
 
-def _rewrite(
-    file: TensorFile, tensors: Mapping[str, LazyTensor], metadata: dict[str, str], sink: Sink
-) -> None:
+def _rewrite(file: TensorFile, metadata: dict[str, str], sink: Sink, meter: Meter) -> None:
     """Keep the tensors' order and bytes, so that their checksums stay true."""
-    own = {name: tensors[name] for name in file.entries}
-    header = encode_header(own, metadata or None)
-    sink.expect(len(header) + file.source.size - file.start)
-    write_data(sink, own, memoryview(header))
+    tensors = {
+        name: LazyTensor(e.dtype, e.shape, e.nbytes, None) for name, e in file.entries.items()
+    }
+    header, size = encode_header(tensors, metadata or None), file.source.size - file.start
+    sink.expect(len(header) + size)
+    sink.write([memoryview(header)], len(header))
+    sizes = (min(_CHUNK_BYTES, size - done) for done in range(0, size, _CHUNK_BYTES))
+    for chunk in file.source.stream(file.start, sizes):
+        sink.write([chunk], len(chunk))
+        meter.advance(len(chunk))

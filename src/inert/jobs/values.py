@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from inert.format.dtypes import DTYPES
+from inert.format.dtypes import BITS, DTYPES
 from inert.format.tensors import Buffer, LazyTensor, flat
 from inert.frameworks.base import Array
 from inert.frameworks.numpy import numpy_dtype
@@ -13,28 +13,28 @@ from inert.frameworks.numpy import numpy_dtype
 _STEP = 1 << 17  # values at a time: a few arrays of this many doubles stay in the cache
 
 
-def has_numbers(dtype: str) -> bool:
-    """The format does not say in which order F6 packs its bits, so those stay bytes."""
-    return not dtype.startswith("F6_")
-
-
 def numbers(tensor: LazyTensor) -> Iterator[Array]:
     """Yield a tensor's values in flat arrays of numpy's own dtypes."""
     for chunk in tensor.chunks():
         if chunk.nbytes:
-            yield from _decode(chunk, tensor.dtype)
+            view, step = flat(chunk), _STEP * BITS[tensor.dtype] // 8
+            for start in range(0, len(view), step):
+                yield decode(view[start : start + step], tensor.dtype)
 
 
-def _decode(chunk: Buffer, dtype: str) -> Iterator[Array]:
-    values = np.frombuffer(flat(chunk), np.uint8 if dtype == "F4" else numpy_dtype(dtype))
-    for start in range(0, len(values), _STEP):
-        part = values[start : start + _STEP]
-        if dtype == "F4":
-            yield _f4_pairs()[part].reshape(-1)
-        elif DTYPES[dtype].floating and part.itemsize < 4:
-            yield part.astype(np.float32)
-        else:
-            yield part.view(np.uint8) if dtype == "BOOL" else part
+def decode(data: Buffer, dtype: str) -> Array:
+    values: Array = np.frombuffer(data, np.uint8 if dtype in ("F4", "BOOL") else numpy_dtype(dtype))
+    if dtype == "F4":
+        values = _f4_pairs()[values].reshape(-1)
+    elif DTYPES[dtype].floating and values.itemsize < 4:
+        values = values.astype(np.float32)
+    return values
+
+
+def positions(offsets: list[int], dtype: str) -> Array:
+    """Turn offsets that count bytes into ones that count values."""
+    counts: Array = np.array(offsets) * 8 // BITS[dtype]
+    return counts
 
 
 @cache
