@@ -17,6 +17,7 @@ from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner, Def
 import inert
 from inert.distributed import StorageReader, StorageWriter
 from inert.errors import UsageError
+from inert.integrations.dcp.draft import STATE_ROOM
 from inert.integrations.dcp.state import KEY
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
@@ -215,3 +216,24 @@ def test_a_reused_writer_keeps_the_mode_that_the_shards_have_now(tmp_path):
     (tmp_path / "model.safetensors").chmod(0o600)
     dcp.save({**state, "b": torch.ones(2)}, storage_writer=writer)
     assert [stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()] == [0o600] * 3
+
+
+@pytest.mark.parametrize("wrap", [lambda v: [v], lambda v: (v,), lambda v: {1: v}])
+def test_state_nests_32_deep(tmp_path, wrap):
+    value = math.inf
+    for _ in range(31):
+        value = wrap(value)
+    save({"v": (value,)}, tmp_path)  # DCP does not flatten a tuple
+    assert load({"v": None}, tmp_path) == {"v": (value,)}
+    with refused("deeper than the limit of 32"):
+        save({"v": (wrap(value),)}, tmp_path)
+
+
+def test_state_of_any_size_around_its_room(tmp_path):
+    sizes = set()
+    for length in range(STATE_ROOM - 56, STATE_ROOM + 8, 4):
+        save({"w": torch.ones(2), "s": "x" * length}, tmp_path)
+        state = load({"w": torch.zeros(2), "s": None}, tmp_path)
+        assert (state["w"].tolist(), state["s"]) == ([1, 1], "x" * length)
+        sizes.add((tmp_path / "model.safetensors").stat().st_size)
+    assert 1 < len(sizes) < 8  # the first ones fit, and the last ones do not

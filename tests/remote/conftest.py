@@ -29,3 +29,19 @@ def other():
 @pytest.fixture
 def hub():
     yield from serving(Hub())
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """A server that is also the default of s3fs, as a command would be configured."""
+    import fsspec
+    from remote.s3_server import ENVIRONMENT, S3Server
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("AWS_PROFILE", raising=False)
+        for name, value in ENVIRONMENT.items():
+            patch.setenv(name, value)
+        server = S3Server()
+        patch.setitem(fsspec.config.conf, "s3", server.options)
+        yield server
+        server.stop()

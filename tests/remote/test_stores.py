@@ -8,46 +8,27 @@ import uuid
 import zipfile
 from contextlib import suppress
 
-import boto3
 import fsspec
 import numpy as np
 import pytest
-from moto.server import ThreadedMotoServer
 from remote.models import assert_same, encoded, weights
 
 import inert
 from inert.errors import FileChangedError, FormatError
 from inert.storage import remote
 from inert.storage.locate import folder_at, sink_at
-from inert.storage.remote import s3
+from inert.storage.remote.s3 import PART_BYTES
 from inert.storage.remote.swapping import JOURNAL_NAME, SwappingFolder
 
 
-@pytest.fixture(scope="module")
-def s3_options():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.delenv("AWS_PROFILE", raising=False)
-        server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-        server.start()
-        endpoint = "http://{}:{}".format(*server.get_host_and_port())
-        yield {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": endpoint}
-        server.stop()
-
-
-@pytest.fixture(scope="module")
-def boto(s3_options):
-    return boto3.Session(s3_options["key"], s3_options["secret"]).client(
-        "s3", endpoint_url=s3_options["endpoint_url"]
-    )
+@pytest.fixture
+def s3_options(s3):
+    return s3.options
 
 
 @pytest.fixture
-def bucket(boto):
-    name = uuid.uuid4().hex
-    boto.create_bucket(Bucket=name)
-    return name
+def bucket(s3):
+    return s3.bucket()
 
 
 @pytest.fixture(params=["s3", "memory"])
@@ -109,8 +90,7 @@ def interrupted_save(url, options, limit, steps):
 
 
 @pytest.mark.parametrize(("old", "new"), [(1024, 1024), (1024, "1GB"), ("1GB", 1024)])
-def test_a_swap_that_stops_at_any_step_can_be_finished(place, old, new, monkeypatch):
-    monkeypatch.setitem(fsspec.config.conf, "s3", place[1])  # as the command is configured
+def test_a_swap_that_stops_at_any_step_can_be_finished(place, old, new):
     for steps in itertools.count():
         url = f"{place[0]}/{steps}"
         inert.save(weights(0, 2, 1), url, max_shard_size=old)
@@ -125,24 +105,47 @@ def test_a_swap_that_stops_at_any_step_can_be_finished(place, old, new, monkeypa
     assert steps > 5
 
 
-def test_an_expired_upload_never_gives_a_mix(boto, bucket, s3_options):
+@pytest.mark.parametrize("steps", [1, 2])
+def test_an_expired_upload_never_gives_a_mix(s3, bucket, steps):
     url = f"s3://{bucket}/m"
-    inert.save(weights(0, 2, 1), url, max_shard_size=1024, storage_options=s3_options)
-    assert interrupted_save(url, s3_options, 1024, 1)
-    upload = boto.list_multipart_uploads(Bucket=bucket)["Uploads"][0]
-    boto.abort_multipart_upload(Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"])
-    with pytest.raises(FormatError, match="save again"):
-        folder_at(url, s3_options).replay()
-    inert.save(weights(2), f"{url}/", storage_options=s3_options)
-    assert_same(inert.load(url, storage_options=s3_options), weights(2))
+    inert.save(weights(0, 2, 1), url, max_shard_size=1024)
+    assert interrupted_save(url, {}, 1024, steps)
+    upload = s3.uploads(bucket)[0]
+    s3.boto.abort_multipart_upload(Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"])
+    if steps == 1:  # no old file has been removed yet
+        assert not remote.recover(url)
+        assert_same(inert.load(url), weights(0, 2, 1))
+        assert not s3.uploads(bucket)
+    else:
+        with pytest.raises(FormatError, match="save again"):
+            remote.recover(url)
+    inert.save(weights(2), f"{url}/")
+    assert_same(inert.load(url), weights(2))
+
+
+def test_recover_aborts_only_the_checkpoint_s_uploads(s3, bucket):
+    others = ["m/data.tar", "m/ema/model.safetensors", "m2/model.safetensors"]
+    for key in [*others, "m/model.safetensors"]:
+        s3.boto.create_multipart_upload(Bucket=bucket, Key=key)
+    assert not remote.recover(f"s3://{bucket}/m")
+    assert sorted(upload["Key"] for upload in s3.uploads(bucket)) == others
+
+
+def test_recover_removes_the_staged_files_of_other_stores():
+    url = f"memory://{uuid.uuid4().hex}"
+    inert.save(weights(), f"{url}/")
+    sink_at(f"{url}/model.safetensors", durable=True).finish()
+    assert len(listed(url, {})) == 2
+    assert not remote.recover(url)
+    assert listed(url, {}) == ["model.safetensors"]
 
 
 def test_a_journal_cannot_reach_outside_its_folder():
     url, fs = f"memory://{uuid.uuid4().hex}", fsspec.filesystem("memory")
     for journal in (b'{"remove": ["../a"], "add": {}}', b'{"remove": [], "add": {"b": "../a"}}'):
         fs.pipe({f"{url}/a": b"mine", f"{url}/m/{JOURNAL_NAME}": journal})
-        with pytest.raises(FormatError):
-            remote.recover(f"{url}/m")
+        with suppress(FormatError):
+            assert not remote.recover(f"{url}/m")
         assert fs.cat(f"{url}/a") == b"mine"
 
 
@@ -188,18 +191,17 @@ def test_a_missing_file(place):
         inert.open(f"{place[0]}/nope.safetensors", storage_options=place[1])
 
 
-def test_an_upload_streams_and_a_failed_one_is_aborted(boto, bucket, s3_options, monkeypatch):
-    monkeypatch.setattr(s3, "_PARTS_IN_FLIGHT", 1)
+def test_an_upload_streams_and_a_failed_one_is_aborted(s3, bucket, s3_options, monkeypatch):
+    monkeypatch.setattr("inert.storage.remote.s3._PARTS_IN_FLIGHT", 1)
     with (
         pytest.raises(ZeroDivisionError),
         sink_at(f"s3://{bucket}/b", s3_options, durable=True) as sink,
     ):
-        sink.write([memoryview(bytes(2 * s3.PART_BYTES))], 2 * s3.PART_BYTES)
-        [upload] = boto.list_multipart_uploads(Bucket=bucket)["Uploads"]
-        assert boto.list_parts(Bucket=bucket, Key="b", UploadId=upload["UploadId"])["Parts"]
+        sink.write([memoryview(bytes(2 * PART_BYTES))], 2 * PART_BYTES)
+        [upload] = s3.uploads(bucket)
+        assert s3.boto.list_parts(Bucket=bucket, Key="b", UploadId=upload["UploadId"])["Parts"]
         raise ZeroDivisionError
-    assert "Uploads" not in boto.list_multipart_uploads(Bucket=bucket)
-    assert "Contents" not in boto.list_objects_v2(Bucket=bucket)
+    assert s3.uploads(bucket) == s3.keys(bucket) == []
 
 
 def test_a_file_of_several_parts(bucket, s3_options):

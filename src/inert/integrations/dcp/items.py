@@ -5,16 +5,15 @@ from collections.abc import Iterable
 from math import prod
 from typing import Any
 
+import torch
+
 from inert.errors import TensorError, quote
 from inert.format.boxes import Box, box_at, byte_box, fits
 from inert.format.dtypes import byte_size, header_shape
 from inert.format.tensors import LazyTensor, flat
-from inert.frameworks.base import unsupported_dtype
-from inert.frameworks.torch import TORCH_DTYPES
 from inert.storage.shared import RangeWriter
 from inert.writer.inputs import lazy_tensor, tensor_name
 
-_CODES = {dtype: code for code, dtype in TORCH_DTYPES.items()}
 _LONG_RUN = 1 << 20
 
 
@@ -63,15 +62,14 @@ def _box(item: Any) -> Box:
 
 
 def _whole(name: str, dtype: Any, shape: tuple[int, ...], count: int) -> LazyTensor:
+    code = lazy_tensor(name, torch.empty(0, dtype=dtype, device="cpu")).dtype  # or save's refusal
     try:
-        if dtype not in _CODES:
-            raise unsupported_dtype(dtype)
         if count != prod(shape):
             raise TensorError(
                 f"it has {prod(shape)} values and the ranks hold {count}; "
                 "save with a process group of all the ranks that share it"
             )
-        shape = header_shape(_CODES[dtype], shape)
+        shape = header_shape(code, shape)
     except TensorError as error:
         raise TensorError(f"cannot save tensor {quote(name)}: {error}") from None
-    return LazyTensor(_CODES[dtype], shape, byte_size(_CODES[dtype], shape), None)
+    return LazyTensor(code, shape, byte_size(code, shape), None)

@@ -35,7 +35,7 @@ class _Outcome(NamedTuple):
     draft: str
     plain: dict[str, str]
     sample: Sample | None = None
-    error: Exception | None = None
+    error: BaseException | None = None
 
 
 class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
@@ -107,7 +107,7 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
             }
             size, sample = self._write(plan, planner)
             outcome = _Outcome(plan.storage_data.draft, plain, sample)
-        except Exception as error:
+        except BaseException as error:
             if isinstance(error, OSError) and error.errno and not error.filename:
                 error.filename = self._folder
             error.add_note(f"This happened on rank {self._rank}; {self._folder} is unchanged.")

@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from inert.errors import missing_extra
-from inert.storage import journal
 from inert.storage import locate as local
 from inert.storage.folder import Folder
 from inert.storage.remote.folder import RemoteFolder
@@ -16,19 +15,19 @@ from inert.storage.source import Source
 
 def locate(url: str, options: Mapping[str, Any]) -> Source | Folder:
     """Find out whether a URL is a file or a folder."""
-    if (path := _local_path(url)) is not None:
+    if (path := local_path(url)) is not None:
         return local.locate(path)
     return _kind(url).locate(url, options)
 
 
 def folder_at(url: str, options: Mapping[str, Any]) -> Folder:
-    if (path := _local_path(url)) is not None:
+    if (path := local_path(url)) is not None:
         return local.folder_at(path)
     return _kind(url)(url, options)
 
 
 def folder_around(url: str, options: Mapping[str, Any]) -> tuple[Folder, str]:
-    if (path := _local_path(url)) is not None:
+    if (path := local_path(url)) is not None:
         return local.folder_around(path)
     kind = _kind(url)
     parent, name = kind.split(url)
@@ -36,13 +35,10 @@ def folder_around(url: str, options: Mapping[str, Any]) -> tuple[Folder, str]:
 
 
 def recover(url: str) -> bool:
-    """Put right a folder whose swap was cut short. Tell whether new files were put in place."""
-    if (path := _local_path(url)) is not None:
-        return journal.recover(path)
-    return _kind(url)(url, {}).replay()
+    return _kind(url)(url, {}).recover()
 
 
-def _local_path(url: str) -> str | None:
+def local_path(url: str) -> str | None:
     if not url.lower().startswith(("file:///", "file://localhost/")):
         return None
     from urllib.request import url2pathname

@@ -35,8 +35,8 @@ class RemoteFolder(Folder):
     ) -> None:
         raise self._read_only()
 
-    def replay(self) -> bool:
-        """Finish a `swap` that was cut short, and tell whether there was one."""
+    def recover(self) -> bool:
+        """Tidy up after a killed save, and tell whether that put new files in place."""
         raise self._read_only()
 
     def _read_only(self) -> UsageError:

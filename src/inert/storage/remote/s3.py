@@ -1,5 +1,6 @@
 """S3 through s3fs: reads that are conditional on the version, and parallel multipart uploads."""
 
+import posixpath
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,12 +11,14 @@ import msgspec
 from fsspec.asyn import sync
 from fsspec.config import conf
 
+from inert.format.shard_index import INDEX_NAME, SHARD_NAME, SINGLE_NAME
 from inert.format.tensors import Buffer, flat
 from inert.storage.remote.faults import PassingFault
+from inert.storage.remote.interrupts import uninterrupted
 from inert.storage.remote.source import scatter_bytes
 from inert.storage.remote.store import Info, Store, StoreFile
 from inert.storage.remote.store_folder import StoreFolder
-from inert.storage.remote.swapping import StagedSink
+from inert.storage.remote.swapping import JOURNAL_NAME, StagedSink
 from inert.storage.sink import Sink
 
 PART_BYTES = 8 << 20
@@ -83,7 +86,7 @@ class S3Sink(StagedSink):
         self._sent: list[dict[str, Any]] = []
         self._sending: deque[Future[dict[str, Any]]] = deque()
         self._pool = ThreadPoolExecutor(_PARTS_IN_FLIGHT, "inert")
-        self._upload: str = self._call("create_multipart_upload")["UploadId"]
+        self._upload = ""  # its id; it begins with the first part, when `discard` is sure to run
 
     @property
     def ticket(self) -> str:
@@ -108,12 +111,13 @@ class S3Sink(StagedSink):
         self._pool.shutdown()
 
     def publish(self) -> None:
-        _complete(self._store, self._path, self.name, self.ticket)
-        self.owned = False
+        with uninterrupted():
+            _complete(self._store, self._path, self.name, self.ticket)
+            self.owned = False
 
     def discard(self) -> None:
         self._pool.shutdown(cancel_futures=True)  # a part that lands after the abort would stay
-        if self.owned:
+        if self.owned and self._upload:
             self.owned = False
             with suppress(OSError):
                 self._call("abort_multipart_upload", UploadId=self._upload)
@@ -121,7 +125,9 @@ class S3Sink(StagedSink):
     def _send(self) -> None:
         self._wait(_PARTS_IN_FLIGHT - 1)
         number = len(self._sent) + len(self._sending) + 1
-        self._sending.append(self._pool.submit(self._upload_part, number, self._part))
+        with uninterrupted():  # `discard` must know of the upload, and of every thread
+            self._upload = self._upload or self._call("create_multipart_upload")["UploadId"]
+            self._sending.append(self._pool.submit(self._upload_part, number, self._part))
         self._part = bytearray()
 
     def _wait(self, allowed: int) -> None:
@@ -177,3 +183,24 @@ class S3Folder(StoreFolder):
 
     def redeem(self, path: str, ticket: str) -> None:
         _complete(self._store, self.inner(path), self.path(path), ticket)
+
+    def sweep(self) -> None:
+        """Abort the uploads to this very key, or to a checkpoint's usual names just below it."""
+        with self._store.use(self.name) as fs:
+            bucket, root, _ = fs.split_path(self._store.root)
+            query = {"Bucket": bucket, "Prefix": root}
+            while True:
+                page = fs.call_s3("list_multipart_uploads", fs.req_kw, **query)
+                for upload in page.get("Uploads", ()):
+                    if _is_part_of(root, key := upload["Key"]):
+                        path = f"{bucket}/{key}"
+                        _call(fs, "abort_multipart_upload", path, UploadId=upload["UploadId"])
+                if not page.get("IsTruncated"):
+                    return
+                query |= {name: page[f"Next{name}"] for name in ("KeyMarker", "UploadIdMarker")}
+
+
+def _is_part_of(checkpoint: str, key: str) -> bool:
+    folder, name = posixpath.split(key)
+    usual = name in (SINGLE_NAME, INDEX_NAME, JOURNAL_NAME) or SHARD_NAME.fullmatch(name)
+    return key == checkpoint or (folder == checkpoint and bool(usual))

@@ -13,6 +13,7 @@ from inert.format.tensors import Buffer, flat
 from inert.storage.atomic import temporary_name
 from inert.storage.remote.faults import PassingFault
 from inert.storage.remote.folder import not_found
+from inert.storage.remote.interrupts import uninterrupted
 from inert.storage.remote.redaction import redact, scrub
 from inert.storage.remote.source import RemoteSource, scatter_bytes
 from inert.storage.remote.swapping import StagedSink
@@ -37,7 +38,7 @@ class Store:
             raise
         except Exception as error:  # each file system has its own kinds
             cause = scrub(str(error), options)
-            raise UsageError(f"{redact(url)}: {cause}; check the URL and storage_options") from None
+            raise UsageError(f"{redact(url)}: {cause}; check the URL and its options") from None
 
     @contextmanager
     def use(self, name: str) -> Iterator[Any]:
@@ -49,7 +50,8 @@ class Store:
         except FileNotFoundError:
             raise not_found(name) from None
         except Exception as error:  # each store's client has its own kinds
-            cause = f"{scrub(str(error), self._options)}; check the URL and the credentials"
+            text = getattr(error, "strerror", None) or str(error)
+            cause = f"{scrub(text, self._options)}; check the URL, the credentials and any quota"
             if isinstance(error, PermissionError):
                 raise PermissionError(errno.EACCES, cause, name) from None
             if isinstance(error, ConnectionError | TimeoutError):
@@ -119,9 +121,9 @@ class StoreSink(StagedSink):
             self._file.close()
 
     def publish(self) -> None:
-        with self._store.use(self.name) as fs:
+        with uninterrupted(), self._store.use(self.name) as fs:
             fs.mv(self._temporary, self._path)
-        self.owned = False
+            self.owned = False
 
     def discard(self) -> None:
         if self.owned:

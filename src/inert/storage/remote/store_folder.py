@@ -13,6 +13,8 @@ from inert.storage.remote.swapping import SwappingFolder
 from inert.storage.sink import Sink
 from inert.storage.source import Source
 
+_STAGED = re.compile(r"\.inert-[0-9a-f]{16}\.tmp")
+
 
 class StoreFolder(SwappingFolder):
     file_kind = StoreFile
@@ -55,11 +57,15 @@ class StoreFolder(SwappingFolder):
             fs.rm_file(self.inner(path))
 
     def is_staged(self, path: str, ticket: str) -> bool:
-        return re.fullmatch(r"\.inert-\w+\.tmp", ticket) is not None and self._exists(ticket)
+        return _STAGED.fullmatch(ticket) is not None and self._exists(ticket)
 
     def redeem(self, path: str, ticket: str) -> None:
         with self._store.use(self.path(path)) as fs:
             fs.mv(self.inner(ticket), self.inner(path))
+
+    def sweep(self) -> None:
+        for path in filter(_STAGED.fullmatch, self.files()):
+            self.remove(path)
 
     def inner(self, path: str) -> str:
         return posixpath.join(self._store.root, path)

@@ -20,7 +20,10 @@ from inert.storage.source import Source
 _STEMS = ("model", "diffusion_pytorch_model", "adapter_model")
 _INDEXES = [f"{stem}.safetensors.index.json" for stem in _STEMS]
 _USUAL_NAMES = [*_INDEXES, *(f"{stem}.safetensors" for stem in _STEMS)]
-_LOGIN = "check the URL, or log in with storage_options={'headers': {'Authorization': ...}}"
+_LOGIN = (
+    "check the URL, or log in through ~/.netrc or, from Python, with "
+    "storage_options={'headers': {'Authorization': ...}}"
+)
 
 
 class WebFolder(RemoteFolder):
