@@ -113,10 +113,16 @@ def test_a_finding_names_the_nested_key(tmp_path):
     assert (finding.file, finding.evidence) == ("config.json", "{'A': 'm.M'}")
 
 
-def test_yaml_aliases_are_not_expanded(tmp_path):
-    lines = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 40)]
-    text = "\n".join(["a0: &a0 [x]", *lines, "auto_map: *a39"])
-    assert rules(write(tmp_path, {"c.yaml": text})) == {"remote-code"}
+def test_yaml_aliases_are_followed(tmp_path):
+    text = "a: &a [x]\nb: &b {c: *a}\nauto_map: *b"
+    (finding,) = audit(write(tmp_path, {"c.yaml": text})).findings
+    assert (finding.rule, finding.evidence) == ("remote-code", "{'c': ['x']}")
+
+
+def test_duplicate_keys_hide_nothing_in_safetensors_metadata():
+    metadata = {"config": '{"a": 1, "a": 2, "auto_map": ["m.M"]}', "prose": "[draft] {"}
+    (finding,) = audit(safetensors.numpy.save({"w": np.ones(1)}, metadata)).findings
+    assert (finding.rule, finding.place) == ("broken-file", "__metadata__['config']")
 
 
 @pytest.mark.parametrize("form", [json.dumps, repr])

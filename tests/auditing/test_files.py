@@ -2,14 +2,12 @@ import gzip
 import io
 import os
 import pickle
-import tarfile
-import zipfile
 
 import fsspec
 import numpy as np
 import pytest
 import torch
-from auditing.folders import WEIGHTS, rules, write
+from auditing.folders import CALL, WEIGHTS, rules, tarred, write, zipped
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -17,7 +15,6 @@ from inert.errors import UsageError
 from inert.jobs.auditing.job import audit
 
 INDEX = "model.safetensors.index.json"
-CALL = b"cbuiltins\nprint\n(S'ran'\ntR."
 
 
 class Call:
@@ -30,22 +27,6 @@ class Call:
 
 def saved(value, save=torch.save, **options):
     save(value, file := io.BytesIO(), **options)
-    return file.getvalue()
-
-
-def zipped(members):
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return file.getvalue()
-
-
-def tarred(members):
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
-        for name, data in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            archive.addfile(info, io.BytesIO(data))
     return file.getvalue()
 
 
@@ -70,6 +51,33 @@ def test_pickles_in_every_container(tmp_path, container):
     assert finding.rule == "pickle-import"
     assert "mkdir" in finding.evidence
     assert not marker.exists()
+
+
+@pytest.mark.parametrize("lead", [b"I1\n.", b"K\x01.", b"N." * 400], ids=len)
+@pytest.mark.parametrize("protocol", [0, 1, 2])
+@pytest.mark.parametrize("name", ["model.bin", "notes.txt"])
+def test_a_pickle_that_follows_plain_data(tmp_path, lead, protocol, name):
+    data = lead + pickle.dumps(Call(print, ("ran",)), protocol)
+    write(tmp_path, {name: data, "in.zip": zipped({name: data}), "in.tar": tarred({name: data})})
+    errors = [f for f in audit(tmp_path).findings if f.level == "error"]
+    assert [(f.rule, f.file) for f in errors] == [
+        ("pickle-import", file) for file in ("in.tar", "in.zip", name)
+    ]
+    assert all("print" in f.evidence and f"byte {len(lead)}" in f.place for f in errors)
+
+
+@pytest.mark.parametrize("text", ["Mrs.", "Josef.", "I1\n.", "(i) one\n(ii) two\n"])
+def test_text_that_happens_to_be_a_pickle(tmp_path, text):
+    report = audit(write(tmp_path / "a", {"notes.txt": text}))
+    assert (report.findings, report.unchecked) == ([], {"notes.txt": "text"})
+    assert "pickle" in " ".join(rules(write(tmp_path / "b", {"model.pkl": text})))
+
+
+@pytest.mark.parametrize("start", [b"MZ", b"#!", b"(i"])
+def test_a_header_whose_length_looks_like_code(start):
+    header = b'{"w":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}}'
+    length = int.from_bytes(start, "little")
+    assert not rules(length.to_bytes(8, "little") + header.ljust(length) + b"\na\nb")
 
 
 def test_real_state_is_only_a_warning():

@@ -67,13 +67,11 @@ def _outside(*packages: str, file: str = "") -> Test:
 
 def _kernel(setting: Setting) -> bool:
     """Look for `org/repo`, alone or in the object that gives each sub-model its own."""
-    level, seen = [setting.value], set[int]()
+    level = [setting.value]
     while level:
         if any(isinstance(value, str) and "/" in value for value in level):
             return True
-        objects = {id(v): v for v in level if isinstance(v, dict) and id(v) not in seen}
-        seen.update(objects)
-        level = [value for entry in objects.values() for value in entry.values()]
+        level = [value for entry in level if isinstance(entry, dict) for value in entry.values()]
     return False
 
 

@@ -1,4 +1,4 @@
-"""Read a JSON or YAML config as plain data, and hold every nested key against the rule table."""
+"""Hold every nested key of a config against the rule table, and pick out its chat templates."""
 
 import reprlib
 from collections.abc import Iterator
@@ -9,10 +9,10 @@ from inert.format.entry import MAX_DEPTH
 from inert.jobs.auditing.config_rules import TABLE, Setting, foreign_component
 from inert.jobs.auditing.rules import Hit
 
-_SHOWN = reprlib.Repr()  # YAML's aliases can make a small file's full repr huge
+_SHOWN = reprlib.Repr()
 _SHOWN.maxlevel, _SHOWN.maxstring = 3, 120
-_YAML_TAG = "tag:yaml.org,2002:"
-_YAML_CALLS = (f"{_YAML_TAG}python/", "!new:", "!name:", "!module:", "!apply:")  # and HyperPyYAML
+_KEYS = frozenset({*TABLE, "chat_template"})
+_NESTING = (dict, list)
 
 
 class Template(NamedTuple):
@@ -23,37 +23,42 @@ class Template(NamedTuple):
     place: str = ""  # empty if the template is the whole file
 
 
-def check_config(document: Any, file: str) -> Iterator[Hit | Template]:
+def check_config(document: Any, file: str, place: str = "") -> Iterator[Hit | Template]:
     """Yield the hits in `document`, whose file has the base name `file`, and its templates."""
-    judged = set()  # YAML can give one large value to a key many times
-    for place, entry in _objects(document, "", set()):
-        for key, value in entry.items():
-            if isinstance(value, dict | list):
-                if (key, id(value)) in judged:
-                    continue
-                judged.add((key, id(value)))
-            if key == "chat_template":
-                yield from _templates(value, _join(place, key))
-            rule, test = TABLE.get(key, ("", None))
-            if test and test(Setting(value, entry, file)):
-                yield Hit(rule, _SHOWN.repr(value), _join(place, key))
-            elif not place and foreign_component(Setting(value, entry, file)):
+    if isinstance(document, dict) and "model_index" in file:
+        for key, value in document.items():
+            if key != "_class_name" and foreign_component(Setting(value, document, file)):
                 yield Hit("foreign-module", _SHOWN.repr(value), _join(place, key))
+    for where, entry in _objects(document, place):
+        for key in filter(_KEYS.__contains__, entry):
+            value = entry[key]
+            if key == "chat_template":
+                yield from _templates(value, _join(where, key))
+                continue
+            rule, test = TABLE[key]
+            if test(Setting(value, entry, file)):
+                yield Hit(rule, _SHOWN.repr(value), _join(where, key))
 
 
-def _objects(
-    value: Any, place: str, seen: set[int], depth: int = 0
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    if id(value) in seen or not isinstance(value, dict | list):
-        return
-    if depth > MAX_DEPTH:
-        raise FormatError(f"it nests deeper than the limit of {MAX_DEPTH}")
-    seen.add(id(value))
-    if isinstance(value, dict):
-        yield place, value
-    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-        if child and isinstance(child, dict | list):
-            yield from _objects(child, _join(place, key), seen, depth + 1)
+def _objects(document: Any, place: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the objects that have a key of interest, in the order of the text."""
+    levels: list[tuple[str, Iterator[tuple[Any, Any]]]] = [(place, iter([(None, document)]))]
+    while levels:
+        outer, children = levels[-1]
+        for key, value in children:
+            if value and isinstance(value, _NESTING):
+                if len(levels) > MAX_DEPTH + 1:  # which YAML's aliases can bring about
+                    raise FormatError(f"it nests deeper than the limit of {MAX_DEPTH}")
+                place = outer if key is None else _join(outer, key)
+                if isinstance(value, list):
+                    levels.append((place, enumerate(value)))
+                    break
+                if not _KEYS.isdisjoint(value):
+                    yield place, value
+                levels.append((place, iter(value.items())))
+                break
+        else:
+            levels.pop()
 
 
 def _join(place: str, key: str | int) -> str:
@@ -75,41 +80,3 @@ def _templates(value: Any, place: str) -> Iterator[Template]:
             if isinstance(item, dict) and isinstance(text := item.get("template"), str):
                 name = item.get("name")
                 yield Template(text, name if isinstance(name, str) else None, _join(place, number))
-
-
-def check_yaml(raw: bytes, file: str) -> Iterator[Hit | Template]:
-    """Check YAML from its parser's events, so that no tag is ever constructed."""
-    import yaml
-
-    documents: list[Any] = []
-    anchors: dict[str | None, Any] = {}
-    # Each open collection, and the items read for it so far.
-    stack: list[tuple[Any, list[Any]]] = [(None, documents)]
-    try:
-        for event in yaml.parse(raw, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
-            tag = getattr(event, "tag", None) or ""
-            if tag.startswith(_YAML_CALLS) and tag != f"{_YAML_TAG}python/tuple":
-                line = event.start_mark.line + 1 if event.start_mark else None
-                yield Hit("config-call", f"the tag {quote(tag)}", f"line {line}", line)
-            if isinstance(event, yaml.AliasEvent):
-                stack[-1][1].append(anchors.get(event.anchor))
-            elif isinstance(event, yaml.ScalarEvent):
-                empty = not event.style and event.value.lower() in ("", "~", "null", "false", "no")
-                anchors[event.anchor] = None if empty else event.value
-                stack[-1][1].append(anchors[event.anchor])
-            elif isinstance(event, yaml.CollectionStartEvent):
-                if len(stack) > MAX_DEPTH:
-                    raise FormatError(f"it nests deeper than the limit of {MAX_DEPTH}")
-                items: list[Any] = []
-                anchors[event.anchor] = {} if isinstance(event, yaml.MappingStartEvent) else items
-                stack[-1][1].append(anchors[event.anchor])
-                stack.append((anchors[event.anchor], items))
-            elif isinstance(event, yaml.CollectionEndEvent):
-                collection, items = stack.pop()
-                if collection is not items:  # as in PyYAML, the last of two equal keys wins
-                    pairs = zip(items[::2], items[1::2], strict=True)
-                    collection.update((k if isinstance(k, str) else "?", v) for k, v in pairs)
-    except yaml.YAMLError as error:
-        raise FormatError(f"it is not valid YAML ({quote(' '.join(str(error).split()))})") from None
-    for document in documents:
-        yield from check_config(document, file)

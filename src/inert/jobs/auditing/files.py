@@ -2,25 +2,25 @@
 
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from json import JSONDecodeError
 from typing import Any
 
 from inert.errors import FormatError, quote
-from inert.format.checksums import stored_digests
+from inert.format.checksums import stored_digests, without_digests
 from inert.format.header import LENGTH_BYTES, decode_header, header_length
 from inert.format.identify import HEAD_BYTES
 from inert.format.shard_index import MAX_INDEX_BYTES
 from inert.format.text import parse_json
 from inert.jobs.auditing import kinds
 from inert.jobs.auditing.allowlist import check_streams
-from inert.jobs.auditing.configs import Template, check_config, check_yaml
+from inert.jobs.auditing.configs import Template, check_config
 from inert.jobs.auditing.gguf_header import gguf_templates
+from inert.jobs.auditing.pickle_search import find_streams
 from inert.jobs.auditing.rules import Hit
 from inert.jobs.containers import tars
 from inert.jobs.containers.detection import kind_of
-from inert.jobs.containers.streams import pickle_streams
 from inert.jobs.containers.zips import Archive, Member
 from inert.jobs.downloads import is_mac_companion, is_safetensors_index, read_whole
 from inert.storage.source import Source
@@ -40,21 +40,28 @@ class FileAudit:
     kind: str = "unreadable"
     checked: bool = False
     hits: list[Hit] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)  # by rule, with those past MAX_HITS
     templates: list[tuple[Template, bytes]] = field(default_factory=list)  # with their digests
     tensors: frozenset[str] | None = None  # if it is valid safetensors
     weight_map: dict[str, Any] | None = None  # if it is a shard index
     pipeline: dict[str, Any] | None = None  # if it is a diffusers pipeline's index
 
+    def add(self, hits: Iterable[Hit]) -> "FileAudit":
+        for hit in hits:
+            self.counts[hit.rule] = count = self.counts.get(hit.rule, 0) + 1
+            if count <= MAX_HITS:
+                self.hits.append(hit)
+        return self
+
+    def summary(self) -> list[Hit]:
+        rest = [Hit(r, f"and {n - MAX_HITS} more") for r, n in self.counts.items() if n > MAX_HITS]
+        return self.hits + rest
+
 
 def audit_file(path: str, source: Source) -> FileAudit:
     """Audit the file at `path` in its folder. Damage is a hit; a failure to read it is raised."""
-    result, counts = FileAudit(), Counter[str]()
-    for hit in _Inspection(path, source, result).run():
-        counts[hit.rule] += 1
-        if counts[hit.rule] <= MAX_HITS:
-            result.hits.append(hit)
-    result.hits += [Hit(r, f"and {n - MAX_HITS} more") for r, n in counts.items() if n > MAX_HITS]
-    return result
+    result = FileAudit()
+    return result.add(_Inspection(path, source, result).run())
 
 
 class _Inspection:
@@ -82,18 +89,22 @@ class _Inspection:
         source, name = self.source, self.name
         head = source.head(HEAD_BYTES) if isinstance(source, Member) else source.read(0, HEAD_BYTES)
         kind = kind_of(head, source.size)
-        if program := kinds.program(name, head):
+        # A header's length can be any two bytes, such as "MZ" or "#!".
+        if program := kinds.program(name, head, by_content=kind != "safetensors"):
             yield program
-        # Any file can be given to an unpickler, whatever else it is. The search covers members.
-        streams = [] if self.nested else list(pickle_streams(source))
+        # Any file can be given to an unpickler, whatever else it is.
+        innocent = kind == "safetensors" or (not kind and kinds.is_plain(name, head))
+        streams = list(find_streams(source, head, kind, innocent=innocent, nested=self.nested))
         yield from check_streams(streams)
         if not kind and is_mac_companion(name, source):
             self._is("macOS attributes", checked=False)
         # Names come first: a config whose first bytes also pass for a tar header is still a config.
         elif _VOCABULARY.fullmatch(name):
             self._is("vocabulary", checked=False)
-        elif name.endswith((".json", ".yaml", ".yml")):
-            yield from self._config()
+        elif name.endswith(".json"):
+            yield from self._json()
+        elif name.endswith((".yaml", ".yml")):
+            yield from self._yaml()
         elif name.endswith(_TEMPLATE_SUFFIXES):
             yield self._template_file()
         elif name.endswith(".safetensors") or kind == "safetensors":
@@ -123,27 +134,33 @@ class _Inspection:
         stored_digests(header.metadata)  # raises on malformed ones, as loading would
         self.result.tensors = frozenset(header.entries)
         # Some libraries keep a config in the metadata, and hand it to Hydra.
-        for key, text in (header.metadata or {}).items():
+        for key, text in without_digests(header.metadata or {}).items():
             try:
                 value = parse_json(text) if text.lstrip().startswith(("{", "[")) else text
-            except FormatError:
+            except FormatError as error:
+                if not isinstance(error.__context__, JSONDecodeError):  # a loader could read it
+                    yield Hit("broken-file", str(error), f"__metadata__[{quote(key, 60)}]")
                 value = text
             if isinstance(value, str) and (found := re.search(r"_target_\W{1,8}[\w.]+", value)):
                 yield Hit("config-call", quote(found[0]), f"__metadata__[{quote(key, 60)}]")
-            yield from check_config({"__metadata__": {key: value}}, self.name)
+            yield from check_config({key: value}, self.name, place="__metadata__")
 
-    def _config(self) -> Iterator[Hit | Template]:
-        is_json, is_index = self.name.endswith(".json"), ".index." in self.name
+    def _yaml(self) -> Iterator[Hit | Template]:
+        from inert.jobs.auditing.yaml_data import read_yaml  # PyYAML is slow to import
+
+        self._is("config")
+        for document in (yield from read_yaml(read_whole(self.source, MAX_CONFIG_BYTES))):
+            yield from check_config(document, self.name)
+
+    def _json(self) -> Iterator[Hit | Template]:
+        is_index = ".index." in self.name
         self._is("shard index" if is_index else "config")
         try:
             raw = read_whole(self.source, MAX_INDEX_BYTES if is_index else MAX_CONFIG_BYTES)
-            if not is_json:
-                yield from check_yaml(raw, self.name)
-                return
             document = parse_json(raw)
         except FormatError as error:
             # Logs and results are often long, or JSON Lines, and no loader reads them.
-            if not is_json or _LOADER_READS.search(self.name):
+            if _LOADER_READS.search(self.name):
                 raise
             self._is("JSON that cannot be parsed", checked=False)
             yield Hit("unchecked-format", str(error))

@@ -103,4 +103,5 @@ class _Reader:
             )
         if end > MAX_HEADER_BYTES:
             raise FormatError(f"its GGUF header passes the limit of {MAX_HEADER_BYTES} bytes")
-        self._data += self._source.read(have, max(end - have, have // 2, _BLOCK_BYTES))
+        ahead = min(have + max(have // 2, _BLOCK_BYTES), MAX_HEADER_BYTES)
+        self._data += self._source.read(have, max(end, ahead) - have)

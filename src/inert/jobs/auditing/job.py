@@ -4,7 +4,7 @@ import errno
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,7 @@ from inert.storage.locate import Options, is_url, locate
 
 _REMOTE_WORKERS = 8
 # A config can send a loader into any subfolder, so these are audited even among the bookkeeping.
-_LOADABLE = (".json", ".yaml", ".jinja", ".py", ".bin", ".pt", ".pth", ".ckpt", ".safetensors")
+_LOADABLE = re.compile(r"\.(json|ya?ml|jinja|py|bin|pth?|ckpt|safetensors)$", re.IGNORECASE)
 _CUSTOM_GENERATE = re.compile(r"(^|/)custom_generate(/generate\.py)?$", re.IGNORECASE)
 
 
@@ -46,7 +46,8 @@ def audit(
         name = place.name.partition("?")[0] if is_url(place.name) else place.name
         name = posixpath.basename(name.replace(os.sep, "/"))
         files, skipped = {name: audit_file(name, place)}, {}
-    findings = [Finding.of(*pair) for pair in _hits(files, whole=isinstance(place, Folder))]
+    _relate(files, whole=isinstance(place, Folder))
+    findings = [Finding.of(path, hit) for path, file in files.items() for hit in file.summary()]
     findings.sort(key=lambda finding: (LEVELS.index(finding.level), finding.file))
     return AuditReport(
         source=place.name,
@@ -68,7 +69,7 @@ def _audit_folder(folder: Folder) -> tuple[dict[str, FileAudit], dict[str, str]]
     files = {
         path: FileAudit()
         for path in paths
-        if not path.startswith(tuple(skipped)) or path.lower().endswith(_LOADABLE)
+        if not path.startswith(tuple(skipped)) or _LOADABLE.search(path)
     }
     if not files:
         raise UsageError(f"{folder.name}: the folder has no files to audit; check the path")
@@ -88,25 +89,25 @@ def _audit_local(folder: Folder, path: str) -> FileAudit:
     if os.path.islink(full):
         leads = f"it leads to {quote(os.readlink(full))}"
         if folder.escapes(path):
-            return FileAudit("a link, not followed", hits=[Hit("link-escape", leads)])
+            return FileAudit("a link, not followed").add([Hit("link-escape", leads)])
         if os.path.isdir(full):  # a loader would see the files there under other names
-            return FileAudit("a link to a folder", hits=[Hit("unchecked-format", leads)])
+            return FileAudit("a link to a folder").add([Hit("unchecked-format", leads)])
     try:
         return audit_file(path, folder.file(path))
     except OSError as error:
         if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESPIPE):
             raise
-        return FileAudit(hits=[Hit("broken-file", "it is a dangling link, a pipe or a device")])
+        return FileAudit().add([Hit("broken-file", "it is a dangling link, a pipe or a device")])
 
 
-def _hits(files: dict[str, FileAudit], *, whole: bool) -> Iterator[tuple[str, Hit]]:
+def _relate(files: dict[str, FileAudit], *, whole: bool) -> None:
+    """Add what only a file's place in the folder, or its neighbours, can show."""
     for path, file in files.items():
-        yield from ((path, hit) for hit in file.hits)
         if _CUSTOM_GENERATE.search(path):
-            yield path, Hit("custom-generate", "its path is the one that transformers looks for")
+            file.add([Hit("custom-generate", "its path is the one that transformers looks for")])
         if file.weight_map is not None:
-            hits = check_index(path, file.weight_map, files if whole else None)
-            yield from ((path, hit) for hit in hits)
+            file.add(check_index(path, file.weight_map, files if whole else None))
         if file.pipeline is not None:
-            yield from ((path, hit) for hit in check_pipeline(path, file.pipeline, files))
-    yield from check_copies(files)
+            file.add(check_pipeline(path, file.pipeline, files))
+    for path, hit in check_copies(files):
+        files[path].add([hit])

@@ -38,15 +38,20 @@ _MEDIA = re.compile(
 _BINARY = re.compile(rb"[\0-\x08\x0e-\x1a]")
 
 
-def program(name: str, head: bytes) -> Hit | None:
+def program(name: str, head: bytes, *, by_content: bool) -> Hit | None:
     """Recognise code by a file's lower-case name or its first bytes."""
-    if _NATIVE.match(head) or _NATIVE_NAME.search(name):
+    if (by_content and _NATIVE.match(head)) or _NATIVE_NAME.search(name):
         return Hit("native-code", f"it starts with {quote(head[:8])}")
-    if head.startswith(b"#!"):
+    if by_content and head.startswith(b"#!"):
         return Hit("script", f"it starts with {quote(head.splitlines()[0].decode('latin1'), 80)}")
     if found := _SCRIPT_NAME.search(name):
         return Hit("script", f"its name ends in {found[0]}")
     return None
+
+
+def is_plain(name: str, head: bytes) -> bool:
+    """Tell text and media, under a name that no model has."""
+    return not _MODEL_NAME.search(name) and bool(_MEDIA.match(head) or not _BINARY.search(head))
 
 
 def unparsed(name: str, head: bytes, size: int) -> tuple[str, Hit | None]:

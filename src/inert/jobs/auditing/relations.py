@@ -39,7 +39,7 @@ def check_index(
             yield Hit("index-pickle", f"the shard {quote(shard)}", place)
         elif files and file is None:
             yield Hit("broken-file", f"the shard {quote(shard)} is missing", place)
-        elif file and any(hit.rule.startswith("pickle") for hit in file.hits):
+        elif file and any(rule.startswith("pickle") for rule in file.counts):
             yield Hit("index-pickle", f"the shard {quote(shard)} holds a pickle", place)
         elif file and file.tensors is not None and (lost := set(tensors) - file.tensors):
             evidence = f"the shard {quote(shard)} does not hold {listing(sorted(lost), 5)}"
