@@ -117,6 +117,15 @@ def test_another_key_or_no_signature_exits_1(signed, keys, tmp_path, run):
     assert "no signature" in output
 
 
+def test_the_limit_on_a_signature(signed, keys):
+    path = signed / "model.sig"
+    path.write_bytes(path.read_bytes().ljust(100_000_000))
+    assert inert.verify(signed, key=keys[1])
+    path.write_bytes(path.read_bytes() + b" ")
+    (problem,) = inert.verify(signed, key=keys[1]).problems
+    assert "the limit is 100,000,000" in problem.detail
+
+
 def test_an_unchecked_signature_is_said_to_be_so(model, keys, run):
     hash_files(model, write=True)
     for _ in range(2):  # signing again does not sign the old signature

@@ -4,6 +4,8 @@ import json
 import os
 import random
 import shutil
+import subprocess
+import sys
 import uuid
 
 import fsspec
@@ -85,6 +87,27 @@ def test_one_file_or_index_is_checked_against_the_list_beside_it(listed):
     assert found(shutil.copy(listed / SHARD, listed / "copy")) == {("unlisted", "copy")}
 
 
+@pytest.mark.parametrize("name", ["pytorch_model.bin.index.json", "model.index.json"])
+def test_any_index_stands_for_its_shards(tmp_path, name):
+    (tmp_path / name).write_text('{"weight_map": {"w": "a.bin"}}')
+    (tmp_path / "a.bin").write_bytes(b"weights")
+    (tmp_path / "search.index.json").write_text("[]")
+    hash_files(tmp_path, write=True)
+    assert found(tmp_path / name) == found(tmp_path / "search.index.json") == set()
+    flip(tmp_path / "a.bin")
+    assert found(tmp_path / name) == {("changed", "a.bin")}
+
+
+def test_the_limit_on_the_list(listed):
+    text = (listed / "SHA256SUMS").read_bytes()
+    (listed / "SHA256SUMS").write_bytes(text.rjust(100_000_000, b"\n"))
+    assert found(listed) == set()
+    os.truncate(listed / "SHA256SUMS", 100_000_001)
+    (problem,) = inert.verify(listed).problems
+    assert problem.kind == "invalid"
+    assert "the limit is 100,000,000" in problem.detail
+
+
 @pytest.mark.parametrize("path", ["../secret", "sub/../../secret", "..\\secret", "C:\\x", None])
 def test_listed_paths_stay_inside(listed, tmp_path, path):
     (tmp_path / "secret").touch()
@@ -117,6 +140,19 @@ def test_a_list_with_windows_separators_and_stray_spaces(listed):
     text = (listed / "SHA256SUMS").read_bytes()
     (listed / "SHA256SUMS").write_bytes(text.replace(b"/", b"\\").replace(b"\n", b" \r\n"))
     assert found(listed) == set()
+
+
+def test_an_ascii_locale(listed):
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    def problems():
+        command = [sys.executable, "-m", "inert", "verify", listed, "--json"]
+        output = subprocess.run(command, env=os.environ | locale, capture_output=True).stdout
+        return [problem["kind"] for problem in json.loads(output)["problems"]]
+
+    assert problems() == []
+    (listed / "sub" / "vocab é.txt").unlink()
+    assert problems() == ["missing"]
 
 
 def test_names_are_escaped(listed, run):

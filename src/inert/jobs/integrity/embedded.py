@@ -1,5 +1,6 @@
 """Compare the tensors of safetensors files with the digests embedded in them."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,7 +10,7 @@ from inert.checkpoint.file import TensorFile
 from inert.errors import quote
 from inert.format import checksums
 from inert.format.entry import Entry
-from inert.jobs.integrity.reading import Reading, read_all
+from inert.jobs.integrity.reading import CHUNK_BYTES, Reading, read_all
 from inert.jobs.integrity.report import Report
 from inert.jobs.model import Progress
 
@@ -17,7 +18,7 @@ CHECK = "embedded checksums"
 
 Run = list[tuple[str, Entry]]
 
-_RUN_BYTES = 8 << 20
+_RUN_BYTES = 4 << 20
 _JOINED_BYTES = 100_000  # up to here, a copy costs less than hashing in two steps
 
 
@@ -28,7 +29,8 @@ def check_digests(files: dict[str, TensorFile], report: Report, progress: Progre
         for run in _runs(file) if file.digests is not None else ():
             start, end = run[0][1].data_offsets[0], run[-1][1].data_offsets[1]
             consume = partial(_hash_run, run, computed[path])
-            readings.append(Reading(file.source, file.start + start, end - start, consume))
+            step = _RUN_BYTES if len(run) > 1 else CHUNK_BYTES
+            readings.append(Reading(file.source, file.start + start, end - start, consume, step))
     read_all(readings, progress)
     for path, file in files.items():
         if file.digests is not None:
@@ -51,33 +53,30 @@ def _compare(path: str, actual: dict[str, str], stored: dict[str, str], report: 
 
 
 def _hash_run(run: Run, digests: dict[str, str], chunks: Iterator[memoryview]) -> None:
-    chunk, at = memoryview(b""), 0
-    for name, entry in run:
-        preamble = checksums.preamble(name, entry.dtype, entry.shape)
-        end = at + entry.nbytes
-        part = chunk[at:end]
-        # BLAKE3 uses its vector lanes only on input that arrives aligned, as one piece does.
-        if len(part) <= _JOINED_BYTES:
-            hasher = blake3(preamble + part)
-        else:
-            hasher = blake3(preamble).update(part)
-        while end > len(chunk):
-            end -= len(chunk)
-            if (following := next(chunks, None)) is None:  # another reading has failed
-                return
-            chunk = following
-            hasher.update(chunk[:end])
-        digests[name], at = hasher.hexdigest(), end
-    next(chunks, None)  # lets the last chunk count as progress
+    """Hash several tensors that come in one chunk, or one that comes in any number."""
+    chunk, base = next(chunks, memoryview(b"")), run[0][1].data_offsets[0]
+    parts = [chunk[e.data_offsets[0] - base : e.data_offsets[1] - base] for _, e in run]
+    # BLAKE3 uses its vector lanes only on input that arrives aligned, as one piece does.
+    starts = [
+        checksums.preamble(name, entry.dtype, entry.shape)
+        + (part if len(part) <= _JOINED_BYTES else b"")
+        for (name, entry), part in zip(run, parts, strict=True)
+    ]
+    hashers = list(map(blake3, starts))  # with no Python in between, threads seldom wait
+    for hasher, part in zip(hashers, parts, strict=True):
+        if len(part) > _JOINED_BYTES:
+            hasher.update(part)
+    for chunk in chunks:
+        hashers[0].update(chunk)
+    digests.update(zip((name for name, _ in run), map(blake3.hexdigest, hashers), strict=True))
 
 
 def _runs(file: TensorFile) -> Iterator[Run]:
     """Group neighbouring tensors, so that small ones do not cost a read each."""
-    run: Run = []
-    for name, entry in file.entries.items():
-        if run and entry.data_offsets[1] - run[0][1].data_offsets[0] > _RUN_BYTES:
-            yield run
-            run = []
-        run.append((name, entry))
-    if run:
-        yield run
+    tensors = list(file.entries.items())
+    first = 0
+    while first < len(tensors):
+        limit = tensors[first][1].data_offsets[0] + _RUN_BYTES
+        end = bisect_right(tensors, limit, first + 1, key=lambda item: item[1].data_offsets[1])
+        yield tensors[first:end]
+        first = end

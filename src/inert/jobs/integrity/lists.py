@@ -13,6 +13,8 @@ from inert.jobs.model import Progress
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_around, locate
 
+_BYTES = "surrogateescape"
+
 
 class HashList(NamedTuple):
     name: str
@@ -32,8 +34,10 @@ def stored_list(target: Target, report: Report) -> HashList | None:
         return None
     digests.pop(sums.NAME, None)  # `sha256sum * > SHA256SUMS` may list it, and is never right
     hashes: dict[str, tuple[str, str]] = {}
+    # In an ASCII locale, a listing gives each byte of a UTF-8 name as a surrogate.
+    known = {p.encode(errors=_BYTES).decode(errors=_BYTES): p for p in target.files}
     for written, digest in digests.items():
-        listed = written if written in target.files else written.rstrip(" \t")
+        listed = known.get(written) or written.rstrip(" \t")
         path = target.find(listed) if target.is_folder else listed
         if path is None:
             report.add("missing", listed, f"{sums.NAME} lists it; fetch it again")

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from inert.jobs.model import Progress
 from inert.storage import parallel
+from inert.storage.local import LocalFile
 from inert.storage.source import Source
 
-_CHUNK_BYTES = 512 << 10  # still in the processor's cache when it is hashed
+CHUNK_BYTES = 512 << 10  # still in the processor's cache when it is hashed
+_SMALL_BYTES = 32 << 10  # threads would spend longer on handing over the GIL than on such a read
 _REPORT_BYTES = 16 << 20
 _REMOTE_WORKERS = 8  # each also reads ahead
 
@@ -21,6 +23,7 @@ class Reading(NamedTuple):
     offset: int
     size: int
     consume: Callable[[Iterator[memoryview]], object]
+    step: int = CHUNK_BYTES
 
 
 def read_all(readings: Sequence[Reading], progress: Progress | None) -> None:
@@ -30,9 +33,7 @@ def read_all(readings: Sequence[Reading], progress: Progress | None) -> None:
 
     def chunks(reading: Reading) -> Iterator[memoryview]:
         nonlocal done
-        end = reading.offset + reading.size
-        sizes = (min(_CHUNK_BYTES, end - at) for at in range(reading.offset, end, _CHUNK_BYTES))
-        for chunk in reading.source.stream(reading.offset, sizes):
+        for chunk in _chunks(reading):
             if failed.is_set():  # Ctrl-C must not wait for the other threads' whole files
                 return
             yield chunk
@@ -42,16 +43,30 @@ def read_all(readings: Sequence[Reading], progress: Progress | None) -> None:
                     if done % _REPORT_BYTES < len(chunk) or done == total:
                         progress(done, total)
 
-    def read(reading: Reading) -> None:
+    def read(*batch: Reading) -> None:
         try:
-            reading.consume(chunks(reading))
+            for reading in batch:
+                if not failed.is_set():
+                    reading.consume(chunks(reading))
         except BaseException:
             failed.set()
             raise
 
-    ordered = sorted(readings, key=lambda reading: -reading.size)
-    in_flight = min(_REMOTE_WORKERS, max((r.source.workers for r in readings), default=1))
+    small: list[Reading] = []
+    large: list[Reading] = []
+    for reading in readings:
+        is_small = reading.size <= _SMALL_BYTES and isinstance(reading.source, LocalFile)
+        (small if is_small else large).append(reading)
+    large.sort(key=lambda reading: -reading.size)
+    tasks = [partial(read, each) for each in large] + [partial(read, *small)] * bool(small)
+    in_flight = min(_REMOTE_WORKERS, max((r.source.workers for r in large), default=1))
     try:
-        parallel.run([partial(read, each) for each in ordered], max(parallel.CORES, in_flight))
+        parallel.run(tasks, max(parallel.CORES, in_flight))
     finally:
         failed.set()
+
+
+def _chunks(reading: Reading) -> Iterator[memoryview]:
+    source, offset, size, _, step = reading
+    sizes = [size] if 0 < size <= step else (min(step, size - at) for at in range(0, size, step))
+    return source.stream(offset, sizes)

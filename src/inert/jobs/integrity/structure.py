@@ -25,12 +25,13 @@ def check_structure(target: Target, report: Report) -> dict[str, TensorFile]:
         report.add("invalid", path, str(error).removeprefix(f"{target.files[path].name}: "))
 
     companions = {path for path, source in target.files.items() if is_mac_companion(path, source)}
-    for path in sorted(filter(is_safetensors_index, target.files.keys() - companions)):
+    for path in [p for p in target.files if target.is_index(p) and p not in companions]:
         try:
             indexes[path] = _shards_of(path, target, report)
         except FormatError as error:
-            invalid(path, error)
-    shards = {shard for index in indexes.values() for shard in index}
+            if is_safetensors_index(path):  # any other may be an index of something else
+                invalid(path, error)
+    shards = {shard for path in filter(is_safetensors_index, indexes) for shard in indexes[path]}
     for path, source in target.files.items():
         named = path in shards or (path.lower().endswith(".safetensors") and path not in companions)
         if named or (not target.is_folder and source.read(LENGTH_BYTES, 2) == b'{"'):

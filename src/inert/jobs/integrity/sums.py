@@ -11,14 +11,16 @@ MAX_BYTES = 100_000_000
 _DIGEST = "(?P<digest>[0-9A-Fa-f]{64})"
 _PLAIN = re.compile(rf"\\?{_DIGEST}[ \t][ *]?(?P<path>.+)")
 _TAGGED = re.compile(rf"\\?SHA256 ?\((?P<path>.+)\) ?= ?{_DIGEST}")
+_ENTRY = re.compile(r"(?:[\s\ufeff]++|#.*+)*+(.*)")  # past blank lines, comments and BOMs
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
+_ESCAPING = str.maketrans(_ESCAPES)
 _ORIGINALS = {escaped: original for original, escaped in _ESCAPES.items()}
 
 
 def encode(digests: Mapping[str, str]) -> bytes:
     lines = []
     for path, digest in digests.items():
-        escaped = path.translate(str.maketrans(_ESCAPES))
+        escaped = path.translate(_ESCAPING)
         mark = "" if escaped == path else "\\"
         lines.append(f"{mark}{digest}  {escaped}\n")
     return "".join(lines).encode(errors="surrogateescape")
@@ -27,10 +29,12 @@ def encode(digests: Mapping[str, str]) -> bytes:
 def decode(raw: bytes) -> dict[str, str]:
     """Read the digest of each path. The paths are as written, so they may lead anywhere."""
     digests: dict[str, str] = {}
-    for number, text in enumerate(raw.splitlines(), 1):
-        line = text.decode("utf-8-sig", "surrogateescape").lstrip()
-        if not line or line.startswith("#"):
-            continue
+    text = raw.decode(errors="surrogateescape").replace("\r\n", "\n").replace("\r", "\n")
+    number, at = 1, 0
+    for found in _ENTRY.finditer(text):
+        if not (line := found[1]):
+            break
+        number, at = number + text.count("\n", at, found.start(1)), found.start(1)
         if (match := _PLAIN.fullmatch(line) or _TAGGED.fullmatch(line)) is None:
             raise FormatError(
                 f"line {number} is not a SHA-256 digest and a file name in UTF-8 text: "

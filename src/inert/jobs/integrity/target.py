@@ -2,17 +2,20 @@
 
 import errno
 import os
+import re
 from typing import Any
 
 from inert.errors import FormatError
 from inert.format.shard_index import inner_path
-from inert.jobs.downloads import BOOKKEEPING
+from inert.jobs.downloads import BOOKKEEPING, is_safetensors_index
 from inert.jobs.integrity.report import Kind, Problem
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_around, is_url, locate, path_of
 from inert.storage.source import Source
 
 SIGNATURE = "model.sig"
+
+_INDEX = re.compile(r"\.index(\.\w+)?\.json$", re.IGNORECASE)
 
 
 class Target:
@@ -26,6 +29,7 @@ class Target:
         self.files: dict[str, Source] = {}
         self.refused: dict[str, Problem] = {}
         self.folder: Folder | None = None
+        self._escaping: dict[str, bool] = {}  # by subfolder
         if isinstance(found, Folder):
             self.folder = found
             found.settle()
@@ -37,6 +41,11 @@ class Target:
         if path is not None:
             self.folder, name = folder_around(path, options)
         self.files[name] = found
+
+    def is_index(self, path: str) -> bool:
+        """An index that is asked about stands for its shards, whatever their format."""
+        is_asked = not self.is_folder and path == next(iter(self.files))
+        return is_safetensors_index(path) or (is_asked and _INDEX.search(path) is not None)
 
     def find(self, path: str) -> str | None:
         """Take in a path that a file names. Give its key in `files` or `refused`, if it exists."""
@@ -60,7 +69,7 @@ class Target:
             return self.files.get(path)
         try:
             return self.folder.file(path)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, UnicodeEncodeError):
             return None
         except OSError as error:
             if error.errno in (errno.ENAMETOOLONG, errno.ELOOP):
@@ -76,7 +85,7 @@ class Target:
 
     def _admit(self, path: str) -> None:
         assert self.folder is not None
-        if self.folder.escapes(path):
+        if self._escapes(self.folder, path):
             self._refuse("outside", path, "it is a link out of the folder; replace it by a copy")
             return
         try:
@@ -87,6 +96,15 @@ class Target:
             if error.errno not in (errno.EISDIR, errno.ESPIPE, errno.ELOOP):
                 raise
             self._refuse("invalid", path, "it is not a regular file or a link to one; remove it")
+
+    def _escapes(self, folder: Folder, path: str) -> bool:
+        """Resolving a path costs more than hashing a small file, so ask once for each subfolder."""
+        if os.path.islink(folder.path(path)):
+            return folder.escapes(path)
+        parent = path.rpartition("/")[0]
+        if parent not in self._escaping:
+            self._escaping[parent] = folder.escapes(parent)
+        return self._escaping[parent]
 
     def _refuse(self, kind: Kind, path: str, detail: str) -> None:
         self.refused[path] = Problem(kind, path, detail)

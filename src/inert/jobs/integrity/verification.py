@@ -3,7 +3,6 @@
 from typing import Any
 
 from inert.errors import UsageError, listing
-from inert.jobs.downloads import is_safetensors_index
 from inert.jobs.integrity import embedded, lists, signing, structure, sums
 from inert.jobs.integrity.report import Report
 from inert.jobs.integrity.target import Target
@@ -70,7 +69,7 @@ def _check_coverage(target: Target, report: Report) -> None:
     settled |= {problem.file for problem in report.problems}
     rest = [path for path in target.files if path not in settled]
     bare = set(rest).intersection(report.checked[structure.CHECK]) if covered else set()
-    bare = {path for path in bare if not is_safetensors_index(path)}
+    bare = {path for path in bare if not target.is_index(path)}
     for path in sorted(bare):
         report.add("unchecked", path, "other files have checksums, and this one has none")
     if others := [path for path in rest if path not in bare]:
