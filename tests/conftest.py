@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -33,3 +35,11 @@ def platform(request, monkeypatch):
     for name in missing:
         monkeypatch.delattr(os, name, raising=False)
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=sys.platform == "win32")
+def no_links():
+    """Skip any test at the point where it makes a link, which Windows keeps for administrators."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "symlink_to", lambda *_, **__: pytest.skip("makes a symbolic link"))
+        yield

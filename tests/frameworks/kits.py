@@ -95,7 +95,10 @@ def tensorflow_kit():
 def import_mlx():
     if sys.platform == "win32":
         pytest.skip("MLX is not installed on Windows")
-    return import_module("mlx.core")
+    import mlx.core as mx
+
+    mx.set_default_device(mx.cpu)  # the Macs of a CI service have no real GPU
+    return mx
 
 
 def mlx_kit():
