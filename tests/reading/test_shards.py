@@ -77,6 +77,9 @@ def test_a_missing_shard_or_index_is_named(folder):
     (folder / shard(2)).unlink()
     with pytest.raises(FileNotFoundError, match=f"missing.*{shard(2)}"):
         inert.open(folder)
+    edit_index(folder, b='not"on?Windows')
+    with pytest.raises(FileNotFoundError, match=r"missing.*Windows"):
+        inert.open(folder)
     (folder / INDEX).unlink()
     with pytest.raises(FormatError, match="index is missing"):
         inert.open(folder)

@@ -1,5 +1,6 @@
 """A folder on this machine."""
 
+import errno
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -33,7 +34,12 @@ class LocalFolder(Folder):
         return sorted(found)
 
     def file(self, path: str) -> Source:
-        return LocalFile(self.path(path), lazy=True)
+        try:
+            return LocalFile(self.path(path), lazy=True)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # Windows has no names with one of <>"|?*
+                raise
+            raise FileNotFoundError(errno.ENOENT, error.strerror, error.filename) from None
 
     def escapes(self, path: str) -> bool:
         root, target = Path(os.path.realpath(self.name)), Path(os.path.realpath(self.path(path)))
