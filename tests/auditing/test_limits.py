@@ -108,6 +108,18 @@ def test_weights_of_zeros_are_no_long_line():
     assert not rules(sized(header.ljust(ord("P"))) + bytes(256 << 20))
 
 
+def test_a_template_may_take_ten_steps_a_character(tmp_path):
+    macro = "{% macro m() %}" + "{{a}}" * 1000 + "{% endmacro %}" + "{{m()}}" * 100
+    assert not rules(write(tmp_path, {"t.jinja": macro.ljust(10_000)}))
+    assert rules(write(tmp_path, {"t.jinja": macro.ljust(9_900)})) == {"broken-file"}
+
+
+def test_joining_long_text_counts_as_steps(tmp_path):
+    macro = f"{{% set a = '{'a1 ' * 130}' %}}{{% macro m() %}}{'{{a~a}}' * 20}{{% endmacro %}}"
+    (finding,) = audit(write(tmp_path, {"t.jinja": macro + "{{m()}}" * 20})).findings
+    assert "steps" in finding.evidence
+
+
 def test_aliases_that_multiply_meet_the_limit(tmp_path):
     lines = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 40)]
     assert rules(write(tmp_path, {"c.yaml": "\n".join(["a0: &a0 [x]", *lines])})) == {"broken-file"}

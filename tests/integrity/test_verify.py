@@ -145,14 +145,13 @@ def test_a_list_with_windows_separators_and_stray_spaces(listed):
 def test_an_ascii_locale(listed):
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
-    def problems():
-        command = [sys.executable, "-m", "inert", "verify", listed, "--json"]
-        output = subprocess.run(command, env=os.environ | locale, capture_output=True).stdout
-        return [problem["kind"] for problem in json.loads(output)["problems"]]
+    def output():
+        command = [sys.executable, "-m", "inert", "verify", listed]
+        return subprocess.run(command, env=os.environ | locale, capture_output=True).stdout
 
-    assert problems() == []
+    assert output().rstrip().endswith(b": OK")
     (listed / "sub" / "vocab é.txt").unlink()
-    assert problems() == ["missing"]
+    assert output().startswith(b"missing: sub/vocab")
 
 
 def test_names_are_escaped(listed, run):

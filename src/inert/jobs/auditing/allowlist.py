@@ -5,7 +5,7 @@ That leaves out `torch.storage._load_from_bytes`, which unpickles whatever it is
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from inert.errors import listing
 from inert.jobs.auditing.rules import Hit
@@ -45,20 +45,25 @@ def is_tensor_builder(name: Global) -> bool:
     return module in _NAMES and re.fullmatch(_NAMES[module], name.name) is not None
 
 
-def check_streams(streams: list[Stream]) -> Iterator[Hit]:
+def check_streams(streams: Iterable[Stream]) -> Iterator[Hit]:
+    """Give at least one hit if there is a stream, and `broken-file` if a container is damaged."""
+    count, place, names, clean = 0, "", dict[str, None](), True
     for stream in streams:
+        count, place = count + 1, stream.place
+        names |= dict.fromkeys(map(str, stream.imports))
         if foreign := [str(name) for name in stream.imports if not is_tensor_builder(name)]:
-            yield Hit("pickle-import", f"it names {listing(foreign)}", stream.place)
+            yield Hit("pickle-import", f"it names {listing(foreign)}", place)
         if stream.error and stream.is_pickle:
-            evidence = f"{stream.error}; until there it names {_named([stream])}"
-            yield Hit("pickle-broken", evidence, stream.place)
+            evidence = f"{stream.error}; until there it names {_named(stream.imports)}"
+            yield Hit("pickle-broken", evidence, place)
         elif stream.error:
-            yield Hit("broken-file", stream.error, stream.place)
-    if streams and not any(s.error or not all(map(is_tensor_builder, s.imports)) for s in streams):
-        place = streams[0].place if len(streams) == 1 else f"{len(streams)} streams"
-        yield Hit("pickle", f"it names {_named(streams)}", place)
+            yield Hit("broken-file", stream.error, place)
+        clean = clean and not (foreign or stream.error)
+    if count and clean:
+        yield Hit(
+            "pickle", f"it names {_named(names)}", place if count == 1 else f"{count} streams"
+        )
 
 
-def _named(streams: list[Stream]) -> str:
-    names = dict.fromkeys(str(name) for stream in streams for name in stream.imports)
-    return listing(list(names)) or "nothing"
+def _named(names: Iterable[object]) -> str:
+    return listing(list(map(str, names))) or "nothing"

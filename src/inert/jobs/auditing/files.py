@@ -94,8 +94,11 @@ class _Inspection:
             yield program
         # Any file can be given to an unpickler, whatever else it is.
         innocent = kind == "safetensors" or (not kind and kinds.is_plain(name, head))
-        streams = list(find_streams(source, head, kind, innocent=innocent, nested=self.nested))
-        yield from check_streams(streams)
+        streams = find_streams(source, head, kind, innocent=innocent, nested=self.nested)
+        stream_rules = set()
+        for found in check_streams(streams):
+            stream_rules.add(found.rule)
+            yield found
         if not kind and is_mac_companion(name, source):
             self._is("macOS attributes", checked=False)
         # Names come first: a config whose first bytes also pass for a tar header is still a config.
@@ -114,11 +117,11 @@ class _Inspection:
             yield from gguf_templates(source)
         elif kind in ("zip", "tar"):
             self._is(f"{kind} archive")
-            if all(stream.is_pickle for stream in streams):  # so it is whole, and within limits
+            if "broken-file" not in stream_rules:  # so it is whole, and within limits
                 yield from self._members(kind)
         elif kind == "npy":
             self._is("NumPy array")
-        elif streams or kind == "pickle" or (self.nested and name.endswith(".pkl")):
+        elif stream_rules or kind == "pickle" or (self.nested and name.endswith(".pkl")):
             self._is("pickle")
         elif program:
             self._is("code", checked=False)

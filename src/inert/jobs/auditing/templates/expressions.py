@@ -33,6 +33,7 @@ _TO_TEXT = frozenset({"string", "tojson", "pprint", "items", "values", "dictsort
 _NO_TEST = frozenset({"default", "d", "strip", "lstrip", "rstrip", "trim", "tojson", "indent"})
 _BY_ATTRIBUTE = frozenset({"map", "selectattr", "rejectattr", "groupby", "sort", "unique", "sum"})
 _MUTATORS = frozenset({"append", "extend", "insert", "update", "setdefault", "add"})
+_STEP_CHARACTERS = 16  # text is searched again wherever it is joined, which takes time too
 _CHARACTER_CODE = re.compile(r"%(\(\w*\))?[-#0 +\d.]{0,9}c|:\d{0,9}c\}")
 _FORMAT_FIELD = re.compile(r"\{[^{}]{0,200}?__")
 
@@ -65,7 +66,11 @@ class Expressions(ABC):
         self._fields[field] = either([value, self._fields.get(field, NOTHING)])
 
     def value(self, node: nodes.Node) -> Value:
-        self.step()
+        value = self._value(node)
+        self.step(1 + len(value.text) // _STEP_CHARACTERS)
+        return value
+
+    def _value(self, node: nodes.Node) -> Value:
         match node:
             case nodes.Name():
                 changes = self._fields.get(f"{node.name}()", NOTHING)
