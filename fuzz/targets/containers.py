@@ -25,7 +25,7 @@ from inert.jobs.containers.checkpoints import list_pickled
 from inert.jobs.containers.locating import Files
 from inert.pickles.rebuilding import BUILDERS
 from inert.pickles.views import ELEMENT_BYTES, View
-from inert.storage.objects import BufferSource
+from inert.storage.objects import BufferSource, FileObjectSource
 
 RAW, STORED, DEFLATED, TAR = range(4)
 _CUT = b"\xfe|\xfd"  # between names and contents
@@ -140,7 +140,10 @@ def _mutate_pickle(data: bytes, random: Random) -> bytes:
 
 
 def check(data: bytes) -> None:
-    source = BufferSource(file_from(data), "file")
+    file = file_from(data)  # a file object cannot be mapped, so thin views of it are read
+    source = (
+        BufferSource(file, "file") if len(data) % 3 else FileObjectSource(io.BytesIO(file), "file")
+    )
     source.gap = len(data) % 2 * 4096  # with none, even a small view is gathered piece by piece
     list(streams.pickle_streams(source))  # what `audit` reads, which never raises
     try:

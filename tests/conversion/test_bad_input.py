@@ -29,7 +29,6 @@ import inert
 from inert.errors import FormatError, SafetensorError
 from inert.jobs.containers import checkpoints, strided, zips
 from inert.jobs.containers.streams import pickle_streams
-from inert.pickles import structure
 from inert.storage.objects import BufferSource
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -77,6 +76,7 @@ def overlapping():
 BAD = {
     "CRC": (lambda: flipped(saved(STATE)), "CRC"),
     "CRC outside a view": (lambda: flipped(saved({"w": VALUES[:2]})), "CRC"),
+    "CRC beside a thin view": (lambda: flipped(saved({"w": VALUES[1::50]})), "CRC"),
     "CRC of the pickle": (lambda: saved(STATE).replace(b"\0w", b"\0v", 1), "CRC"),
     "CRC of an npz": (lambda: flipped(numpy_file(np.savez, w=VALUES.numpy())), "CRC"),
     "duplicate": (lambda: rezipped(saved(STATE), extra=[("archive/data/0", b"")]), "two members"),
@@ -125,6 +125,12 @@ BAD = {
         ),
         "expands to 1048576 entries",
     ),
+    "sparse entries under many names": (
+        lambda: saved(
+            [torch.sparse_coo_tensor([[0] * 100_000], torch.ones(100_000), (1,))] * 20_000
+        ),
+        "declare 4000000000 bytes",
+    ),
     "many small pickle bombs": (
         lambda: numpy_file(np.savez_compressed, *[np.full(500_000, None)] * 10),
         "arrays of objects would inflate",
@@ -140,12 +146,6 @@ BAD = {
 def test_refusals(tmp_path, case):
     make, message = BAD[case]
     refused(tmp_path, make(), message)
-
-
-def test_a_bomb_of_storages(tmp_path, monkeypatch):
-    monkeypatch.setattr(zips, "FREE_ARCHIVE_BYTES", 1 << 20)
-    data = rezipped(saved({"w": torch.zeros(1 << 21)}), method=zipfile.ZIP_DEFLATED)
-    refused(tmp_path, data, "zip bomb")
 
 
 def test_allow_size_lets_a_trusted_file_grow(tmp_path, monkeypatch):
@@ -186,11 +186,6 @@ def test_an_overlapping_view_is_not_read_over_and_over(tmp_path, monkeypatch):
 def test_a_huge_key_goes_by_its_position(tmp_path):
     data = pickle.dumps({"é" * 20_000: np.ones(1)}, 0)
     assert list(converted(tmp_path, data)[0]) == ["#0"]
-
-
-def test_too_many_objects(tmp_path, monkeypatch):
-    monkeypatch.setattr(structure, "MAX_HOLDERS", 50)
-    refused(tmp_path, saved([VALUES, *([] for _ in range(51))]), "limit of 50 lists")
 
 
 def test_a_failure_leaves_the_old_destination(tmp_path):

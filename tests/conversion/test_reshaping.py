@@ -1,8 +1,10 @@
 """The options that filter, rename, cast, split and repair, and the command's output."""
 
 import json
+import os
 import struct
 import sys
+import threading
 
 import pytest
 import torch
@@ -115,3 +117,29 @@ def test_the_report_stays_out_of_piped_output(tmp_path):
     done = command("convert", tmp_path / "source", "/dev/stdout", "--force")
     assert inert.load(done.stdout.encode())["w"].tolist() == [65]
     assert "1 tensor" in done.stderr
+
+
+@pytest.mark.parametrize("options", [{}, {"max_shard_size": "40MB", "checksums": True}])
+def test_tensors_that_are_read_ahead_keep_their_places(tmp_path, options):
+    sizes = [3 << 20, 10, 1 << 16, 4 << 20, (4 << 20) + 1, 3 << 20, 1 << 20, 2 << 20]
+    state = {f"t{-n}": torch.rand(size) for n, size in enumerate(sizes)}
+    state["turned"] = torch.rand(600, 500).t()
+    threads = set()
+    inert.convert(
+        saved({name: tensor.double() for name, tensor in state.items()}),
+        f"{tmp_path}/out/",
+        dtype="f32",
+        progress=lambda done, total: threads.add(threading.current_thread()),
+        **options,
+    )
+    assert_same(inert.load(tmp_path / "out", framework="torch", verify=bool(options)), state)
+    assert threads == {threading.current_thread()}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="file modes")
+def test_new_shards_are_as_private_as_the_file_that_they_replace(tmp_path):
+    data = saved({"a": torch.ones(4), "b": torch.ones(4)})
+    (old,) = inert.convert(data, f"{tmp_path}/out/").files
+    os.chmod(old, 0o600)
+    new = inert.convert(data, f"{tmp_path}/out/", max_shard_size=16, force=True).files
+    assert [os.stat(path).st_mode & 0o777 for path in new] == [0o600] * 3

@@ -1,22 +1,28 @@
 """Every kind of tensor comes out with the values that torch gives it."""
 
 import random
+import zipfile
 
 import numpy as np
 import pytest
 import torch
-from conversion.forms import Call, assert_same, converted, left_out, legacy, saved
+from conversion.forms import Call, assert_same, converted, left_out, legacy, rezipped, saved
 from torch.testing._internal.two_tensor import TwoTensor
 
 from inert.errors import FormatError, TensorError
 from inert.format.dtypes import BY_NAME
 from inert.jobs.containers import strided
+from inert.storage.local import LocalFile
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
 
 class Tagged(torch.Tensor):
     pass
+
+
+def deflated(value):
+    return rezipped(saved(value), method=zipfile.ZIP_DEFLATED)
 
 
 def test_every_storable_dtype(tmp_path):
@@ -30,9 +36,11 @@ def test_every_storable_dtype(tmp_path):
     assert_same(converted(tmp_path, saved(state))[0], state)
 
 
-@pytest.mark.parametrize("save", [saved, legacy])
+@pytest.mark.parametrize(("save", "mappable"), [(saved, True), (legacy, False), (deflated, False)])
 @pytest.mark.parametrize(("block", "window"), [(1 << 20, 1 << 20), (256, 64), (4096, 16)])
-def test_random_views(tmp_path, monkeypatch, save, block, window):
+def test_random_views(tmp_path, monkeypatch, save, mappable, block, window):
+    if not mappable:  # as on Windows or NFS
+        monkeypatch.setattr(LocalFile, "peek", lambda self: None)
     monkeypatch.setattr(strided, "_BLOCK_BYTES", block)
     monkeypatch.setattr(strided, "_WINDOW_BYTES", window)
     rng, base = random.Random(block), torch.arange(200_000, dtype=torch.int32)
@@ -41,7 +49,20 @@ def test_random_views(tmp_path, monkeypatch, save, block, window):
         shape = rng.choices([0, 1, 2, 3, 7], [1, 5, 5, 5, 5], k=rng.randrange(5))
         strides = rng.choices([0, 1, 2, 7, 21, 1500, 8000], k=len(shape))
         state[str(n)] = base.as_strided(shape, strides, rng.randrange(100))
+    state["turned"] = base.view(400, 500).t()[: block // 16]
+    state["other storage"] = (-base)[5::900]
     assert_same(converted(tmp_path, save(state))[0], state)
+
+
+@pytest.mark.parametrize("save", [saved, legacy, deflated])
+def test_columns_do_not_each_read_their_storage(tmp_path, monkeypatch, save):
+    matrix = torch.rand(2000, 100)
+    state = {str(n): matrix[:, n] for n in range(100)}
+    sizes, read_run = [], LocalFile.read_run
+    monkeypatch.setattr(LocalFile, "read_run", lambda *a: sizes.append(a[3]) or read_run(*a))
+    assert_same(converted(tmp_path, save(state))[0], state)
+    if save is not legacy or LocalFile(str(tmp_path / "source")).peek():
+        assert sum(sizes) < 2 * matrix.nbytes
 
 
 def test_lazy_bits(tmp_path):

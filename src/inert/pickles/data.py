@@ -60,6 +60,7 @@ class Pickle:
     calls: list[Record] = field(default_factory=list)
     references: list[Persistent] = field(default_factory=list)
     error: str | None = None
+    too_large: bool = False  # the error is a limit, and the stream may be sound
     opcodes: int = 0
 
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from inert.pickles.data import Global, Persistent, Pickle, Record, Span
 
-MAX_OPCODES = 30_000_000  # a tensor takes about 30
+MAX_OPCODES = 40_000_000  # a tensor takes about 30
 MAX_LINE_BYTES = 256 << 20  # protocol 0 writes a whole array as one line
 MAX_NAME_LENGTH = 1000
 LONG_TEXT = 1 << 14  # from here on, text is data and no name
@@ -34,6 +34,10 @@ def interpret(file: IO[bytes], size: int) -> Pickle:
 
 
 class _BrokenError(Exception):
+    pass
+
+
+class _LimitError(_BrokenError):
     pass
 
 
@@ -58,11 +62,12 @@ class _Machine:
                     break
                 step(self)
             else:
-                raise _BrokenError(f"it passes the limit of {MAX_OPCODES} instructions")
+                raise _LimitError(f"it passes the limit of {MAX_OPCODES} instructions")
             if code != _STOP:
                 raise _BrokenError(f"0x{code.hex()} is no opcode" if code else "it ends too early")
             result.value = self.stack.pop()
         except _BrokenError as error:
+            result.too_large = isinstance(error, _LimitError) and not result.error
             self.fault(str(error))
         except struct.error:
             self.fault(_CUT)
@@ -89,7 +94,7 @@ class _Machine:
     def line(self) -> bytes:
         line = self.file.readline(MAX_LINE_BYTES)
         if len(line) == MAX_LINE_BYTES:
-            raise _BrokenError(f"a line passes the limit of {MAX_LINE_BYTES} bytes")
+            raise _LimitError(f"a line passes the limit of {MAX_LINE_BYTES} bytes")
         if not line.endswith(b"\n"):
             raise _BrokenError(_CUT)
         return line[:-1]

@@ -1,6 +1,7 @@
 """Look inside one value of a pickle: what it holds, under which keys, and whether that is state."""
 
 from collections.abc import Iterable
+from itertools import islice
 from math import prod
 from typing import Any, Literal, TypeAlias
 
@@ -24,6 +25,7 @@ from inert.pickles.views import Joined, Tensor, Unstorable, View, checked_shape,
 # A key of None adds nothing to the name.
 Edge: TypeAlias = tuple[str | None, Any]
 
+MAX_ENTRIES = 4_000_000  # of all dicts, lists and objects that hold more than numbers and text
 HOLDERS = frozenset({tuple, list, Record, Persistent, View, Joined, Unstorable})
 
 _DICTS = ("builtins.dict", "collections.OrderedDict", "collections.defaultdict")
@@ -69,17 +71,21 @@ def look_inside(value: Any, rebuilder: Rebuilder) -> Node:
 
 
 def _record(record: Record, rebuilder: Rebuilder) -> Node:
-    maker = maker_of(record)
+    maker, pairs = maker_of(record), record.pairs or ()
+    is_dict = record.maker is None or maker in _DICTS
+    is_bare = is_dict and not (record.args or record.state or record.items)
+    if is_bare and HOLDERS.isdisjoint(map(type, pairs)):  # a vocabulary needs no key for each word
+        return Node("plain", [], [], None, len(pairs) // 2)
     children = _numbered(record.items or ())
     hidden: list[Edge] = [("maker", record.maker)] if type(record.maker) is Record else []
-    for position, (key, value) in enumerate(entries(record)):
+    for position, (key, value) in _counted(entries(record)):
         text = _text(key, position)
         (hidden if text == _PADDLE_NAMES else children).append((text, value))
         if type(key) in HOLDERS:
             hidden.append((f"{text}.key", key))
-    if _PADDLE_PIECES in fields(record):
+    if len(pairs) <= 2 * MAX_ENTRIES and _PADDLE_PIECES in fields(record):
         children = _rejoined(children, fields(record), rebuilder)
-    if record.maker is None or maker in _DICTS:
+    if is_dict:
         hidden += [(None, part) for part in (record.state, record.args) if part]
         return Node("plain", children, hidden)
     if maker in _FIRST_ARGUMENT:
@@ -141,7 +147,12 @@ def _rejoined(children: list[Edge], values: dict[str, Any], rebuilder: Rebuilder
 
 
 def _numbered(values: Iterable[Any]) -> list[Edge]:
-    return [(str(n), value) for n, value in enumerate(values)]
+    return [(str(n), value) for n, value in _counted(values)]
+
+
+def _counted(values: Iterable[Any]) -> Iterable[tuple[int, Any]]:
+    """Enumerate, but stop once the file is sure to be refused."""
+    return enumerate(islice(values, MAX_ENTRIES + 1))
 
 
 def _unslotted(state: Any) -> Any:

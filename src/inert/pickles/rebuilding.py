@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from inert.errors import quote
+from inert.errors import FormatError, quote
 from inert.format.dtypes import BY_NAME
 from inert.pickles import arrays
 from inert.pickles.context import Context
@@ -31,6 +31,7 @@ from inert.pickles.views import (
 )
 
 MAX_WRAPPING = 16  # a Parameter of a subclass of a sparse tensor takes four
+MAX_NESTED = 500_000  # tensors in one nested tensor
 FROM_BYTES = "torch.storage._load_from_bytes"
 _LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
 
@@ -244,8 +245,13 @@ def _nested(r: Rebuilder, record: Record) -> Rebuilt:
 def _rows(table: View) -> list[tuple[int, ...]]:
     if not table.shape or not table.shape[0]:
         return []
-    if not is_contiguous(table) or 0 in table.shape or table.shape[0] > 1 << 20:
-        raise malformed("a nested tensor's table is strided, empty or past 1048576 rows")
+    if table.shape[0] > MAX_NESTED:
+        raise FormatError(
+            f"a nested tensor holds {table.shape[0]} tensors and the limit is {MAX_NESTED}; "
+            "save it padded, or as its values and offsets"
+        )
+    if not is_contiguous(table) or 0 in table.shape:
+        raise malformed("a nested tensor's table is strided or empty")
     size = ELEMENT_BYTES[table.dtype]
     data = table.storage.data.read(table.offset * size, prod(table.shape) * size)
     order = ">" if table.storage.big_endian else "<"

@@ -13,15 +13,14 @@ from msgspec import Struct
 from inert.errors import FormatError
 from inert.pickles.context import Context
 from inert.pickles.data import Pickle
-from inert.pickles.nodes import HOLDERS, Node, look_inside
+from inert.pickles.nodes import HOLDERS, MAX_ENTRIES, Node, look_inside
 from inert.pickles.rebuilding import Rebuilder
 from inert.pickles.views import Tensor
 
 MAX_DEPTH = 200
-MAX_HOLDERS = 4_000_000  # tensors, dicts, lists and objects
 MAX_REPEATS = 500_000  # visits to shared values, beyond one for each opcode
 MAX_UNFOLDED = 100_000_000  # the values in plain data, counting shared ones each time
-MAX_NAME_BYTES = 200_000_000
+MAX_NAMES = 200_000_000  # characters
 
 Path = tuple[str, ...]
 
@@ -48,7 +47,7 @@ class _Walk:
         self.leaves: list[Leaf] = []
         self._nodes: dict[int, Node] = {}  # by the id of a value, which its parent keeps alive
         self._spare = self._allowance = MAX_REPEATS + pickle.opcodes
-        self._name_bytes = 0
+        self._names = 0
         self._sizes: dict[int, int | None] = {}
         self._live = self._survey(pickle.value, Rebuilder(context))
         self._spare = MAX_REPEATS + self._allowance - self._spare
@@ -69,22 +68,25 @@ class _Walk:
         """Open each value once, and find those that lead to a tensor."""
         nodes, parents, found = self._nodes, defaultdict(list), []
         pending = deque([(root, 0)] if type(root) in HOLDERS else [])
+        entries = 0
         while pending:
             value, depth = pending.popleft()
             if (key := id(value)) in nodes:
                 continue
             self._check_depth(depth)
-            if len(nodes) + len(pending) > MAX_HOLDERS:
-                raise _refusal(f"it has more than the limit of {MAX_HOLDERS} lists and objects")
             node = nodes[key] = look_inside(value, rebuilder)
             if node.tensor is not None:
                 found.append(key)
-            if edges := node.children + node.attributes:
-                self._spend(len(edges) + node.work)
-                for _, child in edges:
-                    if type(child) in HOLDERS:
-                        parents[id(child)].append(key)
-                        pending.append((child, depth + 1))
+            edges = node.children + node.attributes
+            if (entries := entries + len(edges)) > MAX_ENTRIES:
+                raise _refusal(
+                    f"its dicts and lists pass the limit of {MAX_ENTRIES} entries in all"
+                )
+            self._spend(len(edges) + node.work)
+            for _, child in edges:
+                if type(child) in HOLDERS:
+                    parents[id(child)].append(key)
+                    pending.append((child, depth + 1))
         live = set(found)
         while found:
             fresh = [key for key in parents.pop(found.pop(), ()) if key not in live]
@@ -141,9 +143,9 @@ class _Walk:
                 self._later.append((child, below, length + len(name or "") + 1, module))
 
     def _add(self, leaf: Leaf, length: int) -> None:
-        self._name_bytes += length
-        if self._name_bytes > MAX_NAME_BYTES:
-            raise _refusal(f"its names pass the limit of {MAX_NAME_BYTES} bytes in all")
+        self._names += length
+        if self._names > MAX_NAMES:
+            raise _refusal(f"its names pass the limit of {MAX_NAMES} characters in all")
         self.leaves.append(leaf)
 
     def _unfolded(self, value: Any, depth: int) -> int:

@@ -122,7 +122,9 @@ def counts(values: Any, what: str = "shape") -> Shape:
     if type(values) not in (tuple, list):
         raise malformed(f"a tensor's {what} is not a list")
     if len(values) > MAX_RANK:
-        raise malformed(f"a tensor has {len(values)} dimensions and the limit is {MAX_RANK}")
+        raise FormatError(
+            f"a tensor has {len(values)} dimensions and the limit is {MAX_RANK}; save it with fewer"
+        )
     if not all(map(is_count, values)):
         raise malformed(f"a tensor's {what} is not made of whole numbers from 0 to 2**63")
     return tuple(values)

@@ -54,6 +54,7 @@ class Listing:
     left_out: list[tuple[Reason, str, str]] = field(default_factory=list)
     foreign: list[str] = field(default_factory=list)
     allowance: Allowance = _USUAL
+    deflated: bool = False
 
     @property
     def other_tensors(self) -> list[str]:
@@ -124,6 +125,7 @@ def list_pickled(
         choice.left_out,
         foreign([name for part in contents for name in part.imports]),
         allowance,
+        any(part.deflated for part in contents),
     )
 
 

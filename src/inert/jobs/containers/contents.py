@@ -22,6 +22,7 @@ class Contents(NamedTuple):
     format: str
     leaves: list[Leaf]
     imports: list[Global]
+    deflated: bool = False
 
 
 def read_contents(source: Source, allowed: int = 0) -> Contents:
@@ -29,7 +30,8 @@ def read_contents(source: Source, allowed: int = 0) -> Contents:
     with naming(source.name):
         match detect(source):
             case "zip":
-                return _zip(Archive(source, allowed))
+                archive = Archive(source, allowed)
+                return _zip(archive)._replace(deflated=archive.size > source.size)
             case "tar":
                 return _tar(source)
             case "npy":

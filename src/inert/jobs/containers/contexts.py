@@ -22,6 +22,11 @@ _SCRIPT_MODULE = re.compile(
 
 
 def intact(pickle: Pickle) -> Pickle:
+    if pickle.too_large:
+        raise FormatError(
+            f"its pickle is too large: {pickle.error}; save the weights alone, with torch.save "
+            "or with pickle's protocol 4, and in several files if need be"
+        )
     if pickle.error:
         raise damaged(f"its pickle is broken: {pickle.error}")
     return pickle

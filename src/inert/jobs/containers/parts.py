@@ -54,6 +54,13 @@ class Region(Source):
     def stream(self, offset: int, sizes: Iterable[int]) -> Iterator[memoryview]:
         return self._source.stream(self._start + offset, sizes)
 
+    def peek(self) -> memoryview | None:
+        whole = self._source.peek()
+        return None if whole is None else whole[self._start : self._start + self.size]
+
+    def require_unchanged(self) -> None:
+        self._source.require_unchanged()
+
 
 class Latin1Text(Source):
     """Bytes that a pickle before protocol 3 holds as text: one character, in UTF-8, for each."""

@@ -16,6 +16,9 @@ from inert.storage.source import Source
 
 _BLOCK_BYTES = 32 << 20  # the larger, the longer each read of a transposed tensor is
 _WINDOW_BYTES = 1 << 20  # small enough to be transposed within the processor's cache
+_THIN = 4  # a view that uses less than one value in this many of the span that it lies in
+_LONG_RUN_BYTES = 8 << 10  # a run of this size is worth a read of its own
+_TILE = 16  # as many far-apart rows as stay in the cache together
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
@@ -52,12 +55,22 @@ def _stored(view: View) -> Iterator[Array]:
     shape, strides = zip(
         *(axis for axis in zip(view.shape, view.strides, strict=True) if axis[0] > 1), strict=True
     )
+    # Reading a thin view fetches much that it skips, and its siblings would fetch it all again.
+    run = shape[-1] * size if strides[-1] == 1 else size
+    is_thin = run < _LONG_RUN_BYTES and extent(shape, strides) > _THIN * prod(shape)
+    mapped = source.peek() if is_thin else None
     scratch = np.empty(min(prod(shape), _BLOCK_BYTES // size), unsigned)
     for index, count in blocks(shape, len(scratch)):
         starts = [] if index == (...,) else [*index[:-1], index[-1].start]
         axis = max(0, len(starts) - 1)
         offset = view.offset + sum(at * step for at, step in zip(starts, strides, strict=False))
-        _gather(source, scratch[:count].reshape(-1, *shape[axis + 1 :]), offset, strides[axis:])
+        out = scratch[:count].reshape(-1, *shape[axis + 1 :])
+        if mapped is None:
+            _gather(source, out, offset, strides[axis:])
+        else:
+            source.require_unchanged()  # touching the pages of a truncated file would be fatal
+            _copy(out, mapped[offset * size :], strides[axis:])
+            source.require_unchanged()
         for at in range(0, count, step := CHUNK_BYTES // size):
             yield scratch[at : min(at + step, count)]
 
@@ -86,7 +99,20 @@ def _gather(source: Source, out: Array, offset: int, strides: Shape) -> None:
         strides = (*strides[:axis], row, *strides[axis + 1 :])
     else:
         source.fill([(offset * size, window)])
-    out[...] = np.ndarray(out.shape, out.dtype, window, 0, [step * size for step in strides])
+    _copy(out, window, strides)
+
+
+def _copy(out: Array, data: memoryview, strides: Shape) -> None:
+    """Copy in an order that suits the cache, where numpy would go along the last axis."""
+    view = np.ndarray(out.shape, out.dtype, data, 0, [step * out.itemsize for step in strides])
+    width = out.shape[-1]
+    if strides[-1] == 1:  # each row as one item, as a short one is not worth a loop
+        row = np.dtype((np.void, width * out.itemsize))
+        out.view(row)[...] = view.view(row)
+        return
+    is_turned = min(strides) < strides[-1] and min(strides[-1], out.size // width) >= 8 * _TILE
+    for at in range(0, width, step := _TILE if is_turned else width):
+        out[..., at : at + step] = view[..., at : at + step]
 
 
 def _unpacked(view: View) -> Iterator[Array]:

@@ -1,9 +1,11 @@
 """Zip archives: each member is a source whose bytes are checked against its CRC as they are used.
 
 A member that is streamed whole is checked on the way. Any other read checks all of it first, and
-inflates it once, into a temporary file, if it is deflated.
+inflates it once, into a temporary file, if it is deflated. A member that is peeked at goes there
+too if its archive cannot be mapped.
 """
 
+import mmap
 import struct
 import tempfile
 import threading
@@ -16,7 +18,7 @@ from typing import IO
 
 from inert.errors import FormatError, quote
 from inert.format.tensors import Buffer, flat
-from inert.jobs.containers.parts import CHUNK_BYTES, chunk_sizes, damaged, file_of
+from inert.jobs.containers.parts import chunk_sizes, damaged, file_of
 from inert.storage.objects import BufferSource
 from inert.storage.source import Source
 
@@ -28,6 +30,7 @@ _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
 _ENCRYPTED, _SIZES_FOLLOW, _UTF8 = 0x1, 0x8, 0x800
 _IN_ZIP64 = 0xFFFFFFFF
 _HELD_BYTES = 32 << 20
+_DEFLATED_BYTES = 32 << 10  # zlib's result then seldom outgrows its first buffer
 
 
 class Archive:
@@ -39,6 +42,7 @@ class Archive:
     def __init__(self, source: Source, allowed: int = 0) -> None:
         self.source, self._allowed = source, allowed
         self.lock = threading.RLock()
+        self._mapped = memoryview(b"")
         try:
             with zipfile.ZipFile(file_of(source)) as archive:
                 entries, directory = archive.infolist(), archive.start_dir
@@ -49,8 +53,8 @@ class Archive:
         if starts[0]:  # it starts as a zip, so what its directory skips is a second archive
             raise damaged("the zip archive's directory does not list its first member")
         self.members = [Member(self, *pair) for pair in zip(entries, starts[1:], strict=True)]
-        size = sum(member.size for member in self.members)
-        self._check_ratio("the archive", size, source.size, FREE_ARCHIVE_BYTES)
+        self.size = sum(member.size for member in self.members)  # once inflated
+        self._check_ratio("the archive", self.size, source.size, FREE_ARCHIVE_BYTES)
         # torch keeps everything in one folder, whatever its name.
         self.folder = self.members[0].path.partition("/")[0] + "/" if entries else ""
         self.is_torch = any(m.path == f"{self.folder}data.pkl" for m in self.members)
@@ -86,11 +90,20 @@ class Archive:
         weakref.finalize(self, file.close)
         return file
 
+    def mapped_spool(self, start: int, size: int) -> memoryview:
+        with self.lock:
+            if len(self._mapped) < start + size:
+                self.spool.flush()
+                self._mapped = memoryview(
+                    mmap.mmap(self.spool.fileno(), 0, access=mmap.ACCESS_READ)
+                )
+            return self._mapped[start : start + size]
+
 
 class Member(Source):
     _start: int | None = None  # in the archive, once the local header has been checked
     _checked = False
-    _spooled = 0
+    _spooled: int | None = None  # where its copy starts in the archive's spool
 
     def __init__(self, archive: Archive, entry: zipfile.ZipInfo, end: int) -> None:
         self._archive, self._entry, self._end = archive, entry, end
@@ -130,19 +143,40 @@ class Member(Source):
 
     def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
         archive = self._archive
+        if not self.deflated and self._spooled is None:
+            self._check()
+            archive.source.read_run(self._data_start() + offset, buffers, size)
+            return
         with archive.lock:
+            archive.spool.seek(self._spool() + offset)
+            for buffer in buffers:
+                flat(buffer)[:] = archive.spool.read(buffer.nbytes)
+
+    def peek(self) -> memoryview:
+        if self.deflated or (whole := self._archive.source.peek()) is None:
+            return self._archive.mapped_spool(self._spool(), self.size)
+        self._check()
+        return whole[self._data_start() :][: self.size]
+
+    def require_unchanged(self) -> None:
+        if self._spooled is None:
+            self._archive.source.require_unchanged()
+
+    def _check(self) -> None:
+        with self._archive.lock:
             if not self._checked:
-                self._spooled = archive.spool.seek(0, 2) if self.deflated else 0
-                for chunk in self._checking(chunk_sizes(self.size)):
-                    if self.deflated:
-                        archive.spool.write(chunk)
+                for _ in self._checking(chunk_sizes(self.size)):
+                    pass
                 self._checked = True
-            if self.deflated:
-                archive.spool.seek(self._spooled + offset)
-                for buffer in buffers:
-                    flat(buffer)[:] = archive.spool.read(buffer.nbytes)
-                return
-        archive.source.read_run(self._data_start() + offset, buffers, size)
+
+    def _spool(self) -> int:
+        """Copy the member to the archive's spool, once, and give where it starts."""
+        with self._archive.lock:
+            if self._spooled is None:
+                start = self._archive.spool.seek(0, 2)
+                self._archive.spool.writelines(self._checking(chunk_sizes(self.size)))
+                self._spooled = start
+            return self._spooled
 
     def _checking(self, sizes: Iterable[int]) -> Iterator[memoryview]:
         """Yield the whole member, raising in place of its last chunk if the CRC is wrong."""
@@ -163,28 +197,30 @@ class Member(Source):
 
     def _inflate(self, sizes: Iterable[int]) -> Iterator[memoryview]:
         stored = self._archive.source.stream(
-            self._data_start(), chunk_sizes(self._entry.compress_size, CHUNK_BYTES // 16)
+            self._data_start(), chunk_sizes(self._entry.compress_size, _DEFLATED_BYTES)
         )
         inflater = zlib.decompressobj(-zlib.MAX_WBITS)
 
-        def inflate(size: int) -> bytearray:
-            data = bytearray()
-            while len(data) < size and not inflater.eof:
+        def fill(out: memoryview) -> bool:
+            while out and not inflater.eof:
                 more = inflater.unconsumed_tail or next(stored, b"")
                 try:
-                    data += (part := inflater.decompress(more, size - len(data)))
+                    part = inflater.decompress(more, len(out))
                 except zlib.error as error:
                     raise self._fault(f"cannot be inflated ({error})") from None
                 if not more and not part:
                     break
-            return data
+                out[: len(part)] = part
+                out = out[len(part) :]
+            return not out
 
-        left = self.size
+        left, scratch = self.size, memoryview(b"")
         for size in sizes:
-            data, left = inflate(size), left - size
-            if len(data) < size or (not left and inflate(1)):
+            scratch = scratch if size <= len(scratch) else memoryview(bytearray(size))
+            left -= size
+            if not fill(scratch[:size]) or (not left and fill(memoryview(bytearray(1)))):
                 raise self._fault(f"does not inflate to the {self.size} bytes that it claims")
-            yield memoryview(data)
+            yield scratch[:size]
 
     def _data_start(self) -> int:
         """Find the data, checking that the member's own header agrees with the directory."""

@@ -1,7 +1,7 @@
 """The job: find the checkpoints, reshape their tensors, write them, and report."""
 
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from inert.checkpoint.file import TensorFile
@@ -12,6 +12,7 @@ from inert.format.tensors import LazyTensor
 from inert.jobs.containers.checkpoints import Allowance, Listing, Named, list_pickled
 from inert.jobs.containers.folders import Weights, find_weights
 from inert.jobs.containers.locating import Files, Place, files_at, place_of
+from inert.jobs.conversion.ahead import ReadAhead
 from inert.jobs.conversion.companions import companions
 from inert.jobs.conversion.output import Output, Part
 from inert.jobs.conversion.report import Conversion, Converted, grouped
@@ -62,7 +63,7 @@ def convert(
     inputs, copies = _inputs(place, output, report)
     protected = [place.name] if isinstance(place, Folder) else []
     allowance = Allowance(allowed, len(inputs))
-    parts = []
+    parts, ahead = [], ReadAhead()
     for one in inputs:
         if one.files.pickled:
             found = list_pickled(one.files, key, everything=all, allowance=allowance)
@@ -71,7 +72,11 @@ def convert(
             found, digested = _list_safetensors(one, key, repair, storage_options)
         tensors, filtered = reshaping.apply(found)
         layout = Layout(one.weights.stem, one.weights.variant)
-        parts.append(Part(tensors, found.metadata or None, checksums or digested, layout))
+        is_adapter = layout.stem.endswith("adapter_model")  # PEFT loads no shards
+        shards: list[Mapping[str, LazyTensor]] = [tensors] if is_adapter else output.split(tensors)
+        if found.deflated or dtype is not None:  # a plain copy would only be slowed
+            shards = [ahead.over(shard) for shard in shards]
+        parts.append(Part(shards, found.metadata or None, checksums or digested, layout))
         protected += [found.name, *(file.name for file in found.sources)]
         _record(report, found, tensors, filtered)
     report.warnings += reshaping.warnings()
@@ -151,10 +156,17 @@ def _tracked(parts: list[Part], progress: Progress | None) -> list[Part]:
     """Count every part's bytes towards one total."""
     if progress is None:
         return parts
-    every = {f"{n}/{name}": t for n, part in enumerate(parts) for name, t in part.tensors.items()}
-    every = tracked(every, progress)
+    every = tracked(
+        {
+            f"{n}/{name}": tensor
+            for n, part in enumerate(parts)
+            for shard in part.shards
+            for name, tensor in shard.items()
+        },
+        progress,
+    )
     return [
-        part._replace(tensors={name: every[f"{n}/{name}"] for name in part.tensors})
+        part._replace(shards=[{name: every[f"{n}/{name}"] for name in s} for s in part.shards])
         for n, part in enumerate(parts)
     ]
 

@@ -21,7 +21,7 @@ from inert.writer.encoding import EncodedFile
 class Part(NamedTuple):
     """One checkpoint to write."""
 
-    tensors: Mapping[str, LazyTensor]
+    shards: list[Mapping[str, LazyTensor]]
     metadata: Mapping[str, str] | None
     checksums: bool
     layout: Layout
@@ -48,11 +48,12 @@ class Output(Destination):
             (part,) = parts
             self._protect(sources, [self._path or ""])
             with self._new_folders([self._path or ""]):
-                return self.write(part.tensors, part.metadata, part.checksums)
+                return self.write(part.shards[0], part.metadata, part.checksums)
         self._layouts = [part.layout for part in parts]
         files: dict[str, Content] = dict(copies)
         for part in parts:
-            files |= self._files_of(part)
+            encoded = [EncodedFile(shard, part.metadata, part.checksums) for shard in part.shards]
+            files |= part.layout.arrange([(file, sizes_of(file.tensors)) for file in encoded])
         paths = [folder.path(path) for path in files]
         self._protect(sources, paths + [folder.path(path) for path in self.stale()])
         with naming(folder.name):  # a swap refuses such names only once it has begun
@@ -67,13 +68,6 @@ class Output(Destination):
         assert self.folder is not None
         old = [p for p in _present(self.folder) if any(one.owns(p) for one in self._layouts)]
         return sorted(old, key=lambda path: not path.endswith(".json"))  # an index goes first
-
-    def _files_of(self, part: Part) -> dict[str, Content]:
-        is_adapter = part.layout.stem.endswith("adapter_model")  # PEFT loads no shards
-        groups = [part.tensors] if is_adapter else self.split(part.tensors)
-        return part.layout.arrange(
-            [(EncodedFile(g, part.metadata, part.checksums), sizes_of(g)) for g in groups]
-        )
 
     def _exists(self, path: str) -> bool:
         if self.folder is not None:  # an empty folder has nothing to lose
