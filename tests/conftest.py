@@ -37,9 +37,20 @@ def platform(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(scope="session", autouse=sys.platform == "win32")
-def no_links():
-    """Skip any test at the point where it makes a link, which Windows keeps for administrators."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Path, "symlink_to", lambda *_, **__: pytest.skip("makes a symbolic link"))
-        yield
+class NoLinksError(PermissionError):
+    """What most users of Windows get: there, making a link takes an administrator."""
+
+
+def refuse_link(*_, **__):
+    raise NoLinksError
+
+
+if sys.platform == "win32":
+    Path.symlink_to = refuse_link
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call():
+        try:
+            return (yield)
+        except NoLinksError:
+            pytest.skip("makes a symbolic link")
