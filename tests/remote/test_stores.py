@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import os
 import pickle
+import signal
 import uuid
 import zipfile
 from contextlib import suppress
@@ -17,6 +18,7 @@ import inert
 from inert.errors import FileChangedError, FormatError
 from inert.storage import remote
 from inert.storage.locate import folder_at, sink_at
+from inert.storage.remote.interrupts import uninterrupted
 from inert.storage.remote.s3 import PART_BYTES
 from inert.storage.remote.swapping import JOURNAL_NAME, SwappingFolder
 
@@ -159,6 +161,24 @@ def test_a_writer_publishes_all_or_nothing(place):
         raise ZeroDivisionError
     assert listed(*place) == ["m.safetensors"]
     assert_same(inert.load(url, storage_options=options), weights())
+
+
+def test_a_sink_makes_nothing_before_its_caller_can_discard_it(tmp_path):
+    sink = sink_at(f"local://{tmp_path.as_posix()}/blob", durable=True)
+    assert not os.listdir(tmp_path)
+    with sink:
+        pass
+    assert os.listdir(tmp_path) == ["blob"]
+
+
+def test_a_second_ctrl_c_is_not_held_back():
+    steps, handler = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), uninterrupted():
+        for step in (1, 2):
+            signal.raise_signal(signal.SIGINT)
+            steps.append(step)
+    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
+    assert steps == [1]
 
 
 def test_a_finished_sink_is_hidden_and_can_be_discarded(place):

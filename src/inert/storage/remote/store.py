@@ -101,24 +101,22 @@ class StoreSink(StagedSink):
     def __init__(self, store: Store, path: str, name: str) -> None:
         self.name, self._store, self._path = name, store, path
         self._temporary = posixpath.join(posixpath.dirname(path), temporary_name())
-        with store.use(name) as fs:
-            if not fs.async_impl:  # object stores have no folders, and would make a bucket
-                fs.makedirs(posixpath.dirname(path), exist_ok=True)
-            self._file = fs.open(self._temporary, "wb")
+        self._file: Any = None  # opened by the first write, when `discard` is sure to run
 
     @property
     def ticket(self) -> str:
         return posixpath.basename(self._temporary)
 
     def write(self, buffers: list[Buffer], size: int) -> None:
-        with self._store.use(self.name):
+        with self._store.use(self.name) as fs:
+            file = self._open(fs)
             for view in map(flat, buffers):
                 for at in range(0, len(view), RemoteSource.run_bytes):  # fsspec copies each write
-                    self._file.write(view[at : at + RemoteSource.run_bytes])
+                    file.write(view[at : at + RemoteSource.run_bytes])
 
     def finish(self) -> None:
-        with self._store.use(self.name):
-            self._file.close()
+        with self._store.use(self.name) as fs:
+            self._open(fs).close()
 
     def publish(self) -> None:
         with uninterrupted(), self._store.use(self.name) as fs:
@@ -126,12 +124,20 @@ class StoreSink(StagedSink):
             self.owned = False
 
     def discard(self) -> None:
-        if self.owned:
+        if self.owned and self._file is not None:
             self.owned = False
             with suppress(OSError):
                 self.finish()
             with suppress(OSError), self._store.use(self.name) as fs:
                 fs.rm_file(self._temporary)
+
+    def _open(self, fs: Any) -> Any:
+        if self._file is None:
+            if not fs.async_impl:  # object stores have no folders, and would make a bucket
+                fs.makedirs(posixpath.dirname(self._path), exist_ok=True)
+            with uninterrupted():
+                self._file = fs.open(self._temporary, "wb")
+        return self._file
 
 
 def _version(info: Info) -> tuple[object, ...]:
