@@ -32,6 +32,8 @@ def _command(words: Sequence[str]) -> list[str]:
     # The scripts beside this Python come last, for an environment that was not activated.
     search = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
     program = shutil.which(first, path=search)
+    if program is None and sys.platform == "win32":  # Python 3.11 adds no suffix to a path
+        program = shutil.which(f"{first}.exe", path=search)
     is_script = first.lower().endswith(".py") and os.path.isfile(first)
     if is_script or first.startswith("-"):
         return [sys.executable, *words]
