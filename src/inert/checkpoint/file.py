@@ -67,7 +67,7 @@ class TensorFile:
             fault = "does not match its checksum" if name in self.digests else "has no checksum"
             raise ChecksumError(
                 f"{self.where(name)} {fault}, so the file was damaged or edited; "
-                "fetch it again, or pass verify=False to read it as it is"
+                "fetch it again (from Python, verify=False reads it as it is)"
             )
 
     def check(self, name: str, data: Buffer) -> None:

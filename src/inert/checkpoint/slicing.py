@@ -8,45 +8,61 @@ import numpy as np
 from inert.checkpoint import carriers
 from inert.checkpoint.file import TensorFile
 from inert.errors import also
+from inert.format.dtypes import Shape
 from inert.format.selection import Pick, axes_used, select, spans
 from inert.frameworks.base import CARRIERS, Array, Framework
 from inert.storage import memory, parallel
 from inert.storage.source import Source
 
 _SCRATCH_BYTES = 32 << 20
+_BASIC = {int, slice, type(...), type(None)}  # every framework reads these as numpy does
 
 
 def read_part(
     file: TensorFile, name: str, index: Any, framework: Framework, *, peek: bool
 ) -> Array:
     """Read any index into memory of its own."""
-    entry = file.entries[name]
+    entry, source = file.entries[name], file.source
     shape, carrier = carriers.shape_of(entry), CARRIERS[entry.dtype]
-    offset = file.start + entry.data_offsets[0]
-    if not entry.nbytes:
-        carriers.require_shape(file, name)
+    offset, rest = file.start + entry.data_offsets[0], framework.index(index)
+    view = source.peek() if peek and entry.nbytes else None
     try:
-        shape, picks, rest = select(shape, framework.index(index))
-        sizes = tuple(map(len, picks))
-        view = file.source.peek() if peek and 0 not in sizes else None
-        if view is not None:
-            picked = _take(np.ndarray(shape, carrier, view, offset), picks)
+        if view is not None and file.digests is None and _BASIC.issuperset(map(type, rest)):
+            result = np.asarray(np.ndarray(shape, carrier, view, offset)[rest])
         else:
-            picked = memory.empty(sizes, carrier, prod(sizes) * carrier.itemsize)
-            strides = [prod(shape[axis + 1 :]) * carrier.itemsize for axis in range(len(shape))]
-            gather(file.source, offset, strides, picks, picked, file.source.workers)
-        if sizes == shape and file.digests is not None:
-            file.check(name, np.ascontiguousarray(picked))
-        result = _apply(picked, rest, framework.integers_first)
+            if not entry.nbytes:
+                carriers.require_shape(file, name)
+            shape, picks, rest = select(shape, rest)
+            picked = _read_picks(source, view, offset, shape, carrier, picks)
+            if picked.shape == shape and file.digests is not None:
+                file.check(name, np.ascontiguousarray(picked))
+            result = _apply(picked, rest, framework.integers_first)
     except IndexError as error:
         message = f"{file.where(name)} of shape {list(entry.shape)}: {error}"
         raise also(IndexError, message) from None
-    plain = result.flags.c_contiguous and min(result.strides, default=0) >= 0
-    if view is None:
-        return result if plain else memory.copy_of(result)
-    result = memory.copy_of(result)
-    file.source.require_unchanged()
+    if view is not None:
+        result = memory.copy_of(result)
+        source.require_unchanged()
+    elif not result.flags.c_contiguous or min(result.strides, default=0) < 0:
+        result = memory.copy_of(result)
     return result
+
+
+def _read_picks(
+    source: Source,
+    view: memoryview | None,
+    offset: int,
+    shape: Shape,
+    carrier: Any,
+    picks: list[Pick],
+) -> Array:
+    if view is not None:
+        return _take(np.ndarray(shape, carrier, view, offset), picks)
+    sizes = tuple(map(len, picks))
+    picked = memory.empty(sizes, carrier, prod(sizes) * carrier.itemsize)
+    strides = [prod(shape[axis + 1 :]) * carrier.itemsize for axis in range(len(shape))]
+    gather(source, offset, strides, picks, picked, source.workers)
+    return picked
 
 
 def _apply(picked: Array, rest: tuple[Any, ...], integers_first: bool) -> Array:

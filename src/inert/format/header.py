@@ -19,12 +19,19 @@ LENGTH_BYTES = 8
 _MAX_COUNT = 2**64 - 1
 
 _decode_entries = msgspec.json.Decoder(dict[str, Entry]).decode
-_decode_metadata = msgspec.json.Decoder(dict[str, str] | None).decode
-_METADATA_VALUE = re.compile(rb'\s*:\s*(null|\{(?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+\})', re.DOTALL)
+_decode_metadata = msgspec.json.Decoder(dict[str, str]).decode
+_COLON = re.compile(rb"\s*:\s*")
 _QUOTED_METADATA_KEY = f'"{METADATA_KEY}"'.encode()
 _PLACEHOLDER = b'{"dtype":"U8","shape":[],"data_offsets":[0,0]}'
 _NEGATIVE_ZERO = re.compile(rb"-0\s*[,\]]")
 _STRINGS_PER_ENTRY = 5  # its name, three field names and its dtype
+
+
+class _OnlyMetadata(msgspec.Struct):
+    metadata: dict[str, str] | None = msgspec.field(name=METADATA_KEY)
+
+
+_pick_metadata = msgspec.json.Decoder(_OnlyMetadata).decode
 
 
 class Header(msgspec.Struct, gc=False):
@@ -66,7 +73,7 @@ def decode_header(raw: bytes, file_size: int, *, repair: bool = False) -> Header
     try:
         end = start + _covered(entries)
     except FormatError:  # the header may list its tensors in any order
-        entries = dict(sorted(entries.items(), key=lambda item: item[1].data_offsets))
+        entries = dict(sorted(entries.items(), key=_position))
         end = start + _covered(entries)
     if end > file_size:
         raise _truncated(end if end <= _MAX_COUNT else "more than 2^64", file_size)
@@ -85,31 +92,50 @@ def _decode_usual(raw: bytes) -> tuple[dict[str, Entry], dict[str, str] | None] 
     exactly as many strings as were decoded.
     """
     metadata = None
+    key = raw.find(_QUOTED_METADATA_KEY)
+    colon = _COLON.match(raw, key + len(_QUOTED_METADATA_KEY)) if key >= 0 else None
     try:
-        key = raw.find(_QUOTED_METADATA_KEY)
-        found = _METADATA_VALUE.match(raw, key + len(_QUOTED_METADATA_KEY)) if key >= 0 else None
-        if found:
-            metadata = _decode_metadata(found[1])
-            if _count_strings(found[1]) != 2 * len(metadata or ()):
+        if colon:
+            if (found := _find_metadata(raw, colon.end())) is None:
                 return None
+            metadata, end = found
             view = memoryview(raw)  # with an entry in its place, one typed pass reads the rest
-            raw = b"".join((view[: found.start(1)], _PLACEHOLDER, view[found.end(1) :]))
+            raw = b"".join((view[: colon.end()], _PLACEHOLDER, view[end:]))
         entries = _decode_entries(raw)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
     if _count_strings(raw) != _STRINGS_PER_ENTRY * len(entries):
         return None
     if b"-" in raw and _NEGATIVE_ZERO.search(raw):
         return None
-    if found and raw[key - 1] != ord("\\"):  # or the match was the end of a longer name
+    if colon and raw[key - 1] != ord("\\"):  # or the match was the end of a longer name
         return (entries, metadata) if entries.pop(METADATA_KEY, None) else None
-    return None if found or METADATA_KEY in entries else (entries, metadata)
+    return None if colon or METADATA_KEY in entries else (entries, metadata)
+
+
+def _find_metadata(raw: bytes, start: int) -> tuple[dict[str, str] | None, int] | None:
+    """Decode the metadata that begins at `start` and find its end, if it has no key twice."""
+    metadata: dict[str, str] | None
+    try:
+        text = raw[start : raw.find(b"}", start) + 1]
+        metadata = _decode_metadata(text)
+        unique = _count_strings(text) == 2 * len(metadata)
+    except msgspec.DecodeError:  # that brace was in a string, as when a value is itself JSON
+        metadata = _pick_metadata(raw).metadata
+        text = msgspec.json.encode(metadata)  # as the usual writers spell it
+        unique = raw.startswith(text, start)
+    return (metadata, start + len(text)) if unique else None
 
 
 def _count_strings(raw: bytes) -> int:
     if b"\\" in raw:
         raw = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
     return raw.count(b'"') // 2
+
+
+def _position(item: tuple[str, Entry]) -> int:
+    begin, end = item[1].data_offsets
+    return 2 * begin + (end > begin)  # an empty tensor first; integers sort faster than pairs
 
 
 def _covered(entries: dict[str, Entry]) -> int:

@@ -1,6 +1,6 @@
 """JAX and Flax. Arrays load onto the default device, and save from any devices of this process."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -28,14 +28,19 @@ class Adapter(Framework):
     def export(cls, tensor: Any) -> LazyTensor:
         if isinstance(tensor, jax.core.Tracer) or not isinstance(tensor, jax.Array):
             raise TensorError(f"it is a {type(tensor).__name__}, which holds no values")
-        if jax.dtypes.issubdtype(tensor.dtype, jax.dtypes.prng_key):
-            raise TensorError("it is a random key; save jax.random.key_data() of it")
-        dtype = code_of(tensor.dtype.name)
+        dtype = _code(tensor.dtype)
         if tensor.is_deleted():
             raise TensorError("it was deleted or donated; save the array that replaced it")
         if tensor.is_fully_replicated and _on_host(tensor):
             return NumPy.export(np.asarray(tensor))
         return fetched(dtype, tensor.shape, partial(_gather, tensor, _distinct_shards(tensor)))
+
+
+@cache
+def _code(dtype: Any) -> str:
+    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        raise TensorError("it is a random key; save jax.random.key_data() of it")
+    return code_of(dtype.name)
 
 
 def host_values(array: Array, dtype: str) -> Array:

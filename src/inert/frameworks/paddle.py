@@ -37,7 +37,8 @@ class Adapter(Framework):
 
     def wrap(self, array: Array, dtype: str) -> Any:
         tensor = paddle.from_dlpack(array.view("i2") if dtype == "BF16" else array)
-        tensor = tensor.view(_DTYPES[dtype])
+        if CARRIERS[dtype] != numpy_dtype(dtype):
+            tensor = tensor.view(_DTYPES[dtype])
         return tensor if self.place is None else tensor.to(self.place)
 
     @classmethod

@@ -31,11 +31,12 @@ class Adapter(Framework):
 
     @classmethod
     def export(cls, tensor: Any) -> LazyTensor:
-        if isinstance(tensor, tf.SparseTensor | tf.RaggedTensor):
-            raise TensorError(f"it is a {type(tensor).__name__}; make it dense first")
-        if not tf.is_tensor(tensor):
-            raise TensorError(f"it is of type {type(tensor).__name__}, not a tensor")
-        tensor = tf.convert_to_tensor(tensor)  # reads a variable, with no copy
+        if not isinstance(tensor, tf.Tensor):
+            if isinstance(tensor, tf.SparseTensor | tf.RaggedTensor):
+                raise TensorError(f"it is a {type(tensor).__name__}; make it dense first")
+            if not tf.is_tensor(tensor):
+                raise TensorError(f"it is of type {type(tensor).__name__}, not a tensor")
+            tensor = tf.convert_to_tensor(tensor)  # reads a variable, with no copy
         if tf.is_symbolic_tensor(tensor):
             raise TensorError("it is symbolic and has no values; save outside tf.function")
         dtype = code_of(tensor.dtype.name)

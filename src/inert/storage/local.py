@@ -58,8 +58,9 @@ class LocalFile(Source):
             descriptor = _Descriptor(os.open(path, _OPEN_FLAGS) if fd is None else fd)
             status = os.fstat(descriptor.fd)
         if not stat.S_ISREG(status.st_mode):
-            code = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ESPIPE
-            raise OSError(code, "Not a regular file; give a file, or read it into bytes", path)
+            if stat.S_ISDIR(status.st_mode):
+                raise OSError(errno.EISDIR, "Not a regular file but a folder; give a file", path)
+            raise OSError(errno.ESPIPE, "Not a regular file; save its bytes to one first", path)
         self.size = status.st_size
         self._version = _version(status)
         if not lazy:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from inert.format.tensors import Buffer, blocks
 from inert.storage import parallel, system
 
-LARGE = 256 << 10  # from here on, rounding up to whole pages wastes little
+LARGE = 16 * mmap.PAGESIZE  # from here on, rounding up to whole pages wastes little
 _COPY_BYTES = 8 << 20
 
 _from_memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
