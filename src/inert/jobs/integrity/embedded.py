@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
+from operator import add
 
 from blake3 import blake3
 
@@ -56,13 +57,10 @@ def _hash_run(run: Run, digests: dict[str, str], chunks: Iterator[memoryview]) -
     """Hash several tensors that come in one chunk, or one that comes in any number."""
     chunk, base = next(chunks, memoryview(b"")), run[0][1].data_offsets[0]
     parts = [chunk[e.data_offsets[0] - base : e.data_offsets[1] - base] for _, e in run]
+    preambles = [checksums.preamble(name, entry.dtype, entry.shape) for name, entry in run]
     # BLAKE3 uses its vector lanes only on input that arrives aligned, as one piece does.
-    starts = [
-        checksums.preamble(name, entry.dtype, entry.shape)
-        + (part if len(part) <= _JOINED_BYTES else b"")
-        for (name, entry), part in zip(run, parts, strict=True)
-    ]
-    hashers = list(map(blake3, starts))  # with no Python in between, threads seldom wait
+    joined = map(add, preambles, [part if len(part) <= _JOINED_BYTES else b"" for part in parts])
+    hashers = list(map(blake3, joined))  # with no Python in between, threads seldom wait
     for hasher, part in zip(hashers, parts, strict=True):
         if len(part) > _JOINED_BYTES:
             hasher.update(part)
