@@ -3,6 +3,7 @@ import os
 import stat
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -163,9 +164,14 @@ def test_threads_share_a_descriptor_that_cannot_be_reopened(path, platform):
     words = np.arange(1 << 16, dtype="<u4")
     path.write_bytes(words)
     source = LocalFile("download", fd=os.open(path, os.O_RDONLY | system.BINARY))
-    with ThreadPoolExecutor(16) as pool:
-        read = pool.map(lambda at: source.read(at, 64), range(0, words.nbytes, 64))
-        assert b"".join(read) == words.tobytes()
+    start = threading.Barrier(8)
+
+    def read_all(step):
+        start.wait()
+        return b"".join(source.read(at, step) for at in range(0, words.nbytes, step))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(data == words.tobytes() for data in pool.map(read_all, range(500, 508)))
 
 
 def test_a_mapped_file_can_be_saved_over_itself(path):
