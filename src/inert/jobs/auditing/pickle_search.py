@@ -55,7 +55,7 @@ def _skip_passive(file: IO[bytes], size: int) -> tuple[int, Pickle]:
 def _is_padded(pickle: Pickle, head: bytes) -> bool:
     """Tell whether an unpickler would read on where the interpreter met a limit."""
     # These read a line and then fail. They begin many a safetensors file, whose weights may be 0.
-    return "passes the limit" in (pickle.error or "") and head[:1] not in b"Pp"
+    return pickle.too_large and head[:1] not in b"Pp"
 
 
 def _can_import(pickle: Pickle) -> bool:
