@@ -83,7 +83,7 @@ def _record(record: Record, rebuilder: Rebuilder) -> Node:
         (hidden if text == _PADDLE_NAMES else children).append((text, value))
         if type(key) in HOLDERS:
             hidden.append((f"{text}.key", key))
-    if len(pairs) <= 2 * MAX_ENTRIES and _PADDLE_PIECES in fields(record):
+    if _PADDLE_PIECES in fields(record):
         children = _rejoined(children, fields(record), rebuilder)
     if is_dict:
         hidden += [(None, part) for part in (record.state, record.args) if part]

@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from inert.errors import FormatError
@@ -39,13 +40,15 @@ def read_header(head: bytes) -> Header:
             f"an array's header takes {length} bytes and the limit is {MAX_HEADER_BYTES}; "
             "save the array with a plain numeric dtype"
         )
-    text = head[text_at : text_at + length].decode("latin1")
+    return _parse(head[text_at : text_at + length].decode("latin1"), text_at + length)
+
+
+@lru_cache(maxsize=64)  # an .npz of many arrays has few different headers
+def _parse(text: str, start: int) -> Header:
     try:
         with warnings.catch_warnings(action="ignore"):
             # Python 2 wrote long integers as 3L. A literal is parsed, never run.
             header = ast.literal_eval(re.sub(r"(?<=\d)L\b", "", text))
-        return Header(
-            header["descr"], bool(header["fortran_order"]), header["shape"], text_at + length
-        )
+        return Header(header["descr"], bool(header["fortran_order"]), header["shape"], start)
     except (SyntaxError, ValueError, TypeError, KeyError, RecursionError, MemoryError):
         raise damaged("an array's header cannot be read") from None

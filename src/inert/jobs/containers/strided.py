@@ -14,7 +14,7 @@ from inert.jobs.containers.parts import CHUNK_BYTES, chunk_sizes
 from inert.pickles.views import ELEMENT_BYTES, PACKED_QUANTIZED, View, extent, is_contiguous
 from inert.storage.source import Source
 
-_BLOCK_BYTES = 32 << 20  # the larger, the longer each read of a transposed tensor is
+_BLOCK_BYTES = 64 << 20  # the larger, the longer each read of a transposed tensor is
 _WINDOW_BYTES = 1 << 20  # small enough to be transposed within the processor's cache
 _THIN = 4  # a view that uses less than one value in this many of the span that it lies in
 _LONG_RUN_BYTES = 8 << 10  # a run of this size is worth a read of its own

@@ -163,11 +163,10 @@ class Member(Source):
             self._archive.source.require_unchanged()
 
     def _check(self) -> None:
-        with self._archive.lock:
-            if not self._checked:
-                for _ in self._checking(chunk_sizes(self.size)):
-                    pass
-                self._checked = True
+        if not self._checked:  # two threads may both check it, which does no harm
+            for _ in self._checking(chunk_sizes(self.size)):
+                pass
+            self._checked = True
 
     def _spool(self) -> int:
         """Copy the member to the archive's spool, once, and give where it starts."""
