@@ -13,8 +13,8 @@ from benchmarks import report
 from benchmarks.harness import Row
 
 MODULES = (
-    *("local", "untuned", "checkpoints", "remote", "conversion", "auditing", "integrity"),
-    *("frameworks", "standin", "distributed"),
+    *("local", "small", "untuned", "tenfold", "checkpoints", "remote", "conversion", "auditing"),
+    *("integrity", "frameworks", "standin", "distributed"),
 )
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "build" / "bench"

@@ -89,10 +89,16 @@ def forked(call: Callable[[], object], before: Callable[[], object] = lambda: No
     return timer
 
 
-def process(*command: object, before: Callable[[], object] = lambda: None) -> Timer:
-    """Time a whole process."""
-    words = [str(word) for word in command]
-    return timed(lambda: subprocess.run(words, check=True, capture_output=True), before)
+def process(
+    *command: object, before: Callable[[], object] = lambda: None, status: int = 0
+) -> Timer:
+    """Time a whole process, which must exit with `status`."""
+
+    def call() -> None:
+        done = subprocess.run(list(map(str, command)), check=False, capture_output=True)
+        assert done.returncode == status, done.stderr
+
+    return timed(call, before)
 
 
 def warm_memory(size: int = 4 << 30) -> None:

@@ -1,7 +1,6 @@
 """Inputs of unusual shapes, which show where a fast path stops."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -18,48 +17,14 @@ from benchmarks.local import both, touch
 
 def run(scratch: Path) -> Iterator[Row]:
     torch.set_num_threads(1)
-    yield from many(scratch)
     yield from slices(scratch)
     yield from large(scratch)
-    yield from fills(scratch)
-
-
-def many(scratch):
-    tensors = {"x": np.ones(256, "f4"), "y": np.arange(4)}
-    folder = scratch / "files"
-    paths = [folder / f"{number}.safetensors" for number in range(5000)]
-
-    def fresh():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-
-    saves = both(lambda s: [s.numpy.save_file(tensors, path) for path in paths], before=fresh)
-    yield race("numpy `save_file`, 5,000 small files", saves, rounds=3)
-    for module in ("numpy", "torch"):
-        loads = both(lambda s, m=module: [getattr(s, m).load_file(path) for path in paths])
-        yield race(f"{module} `load_file`, 5,000 small files", loads, rounds=3)
-    path = scratch / "million.safetensors"
-    million = dict.fromkeys((f"t.{number}" for number in range(1_000_000)), tensors["y"])
-    saves = both(
-        lambda s: s.numpy.save_file(million, path), forked, before=partial(path.unlink, True)
-    )
-    yield race("numpy `save_file`, a million tensors", saves, rounds=1)
-    yield race(
-        "numpy `load_file`, a million tensors",
-        both(lambda s: s.numpy.load_file(path), forked),
-        rounds=1,
-    )
+    yield from casts()
 
 
 def slices(scratch):
     path = scratch / "table.safetensors"
     inert.save({"w": np.random.default_rng(0).random((50_000, 768), "f4")}, path)
-    rows = np.random.default_rng(1).integers(0, 50_000, 100_000).tolist()
-
-    def single_rows(framework, library):
-        table = library.safe_open(path, framework).get_slice("w")
-        for row in rows:
-            table[row]
 
     def part(framework, index, backend, library):
         values = library.safe_open(path, framework, backend=backend).get_slice("w")[index]
@@ -69,10 +34,9 @@ def slices(scratch):
         return [library.safe_open(smol, "pt").get_tensor(name) for name in names]
 
     for framework, label in (("np", "numpy"), ("pt", "torch")):
-        yield race(f"{label}, 100,000 single rows", both(partial(single_rows, framework)), rounds=3)
         for text, index in (("[:, :96]", np.s_[:, :96]), ("[::2, ::2]", np.s_[::2, ::2])):
-            jobs = both(partial(part, framework, index, "mmap"))
-            yield race(f"{label}, `{text}` of 150 MB, made contiguous", jobs)
+            jobs = both(partial(part, framework, index, "mmap"), forked)
+            yield race(f"{label}, `{text}` of 150 MB, made contiguous", jobs, rounds=9)
     yield race(
         'torch, `[:, :96]`, `backend="pread"`', both(partial(part, "pt", np.s_[:, :96], "pread"))
     )
@@ -94,14 +58,19 @@ def large(scratch):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
         bert = inert.load(hub_model("google-bert/bert-base-uncased"))
         yield from save_and_load("BERT on tmpfs", bert, Path(memory, "bert"))
-    for repo in ("timm/resnet18.a1_in1k", "google-t5/t5-small"):
+    middling = {f"t.{number}": np.ones((128, 256), "f4") for number in range(4000)}
+    yield from save_and_load("4,000 tensors of 128 KB", middling, scratch / "middling")
+    for repo, note in (
+        ("timm/resnet18.a1_in1k", "a promise: realigning"),
+        ("google-t5/t5-small", ""),
+    ):
         path = hub_model(repo) / "model.safetensors"
         loads = both(lambda s, path=path: touch(s.torch.load_file(path)), forked)
-        yield race(f"torch `load_file`, {repo}, every page touched", loads)
+        yield race(f"torch `load_file`, {repo}, every page touched", loads, note=note)
 
 
-def fills(scratch):
-    gpt2, path = hub_model("openai-community/gpt2") / "model.safetensors", scratch / "small"
+def casts():
+    gpt2 = hub_model("openai-community/gpt2") / "model.safetensors"
     torch.set_num_threads(os.cpu_count())
     jobs = {
         "inert": timed(partial(inert.load, gpt2, "torch", dtype="BF16")),
@@ -112,10 +81,3 @@ def fills(scratch):
     yield race(
         "`load(dtype=)`, GPT-2, against load and `to()`", jobs, note="a promise: no silent overflow"
     )
-    model = torch.nn.ParameterList(torch.ones(256) for _ in range(2000))
-    inert.save(model.state_dict(), path)
-    jobs = {
-        "inert": timed(lambda: inert.open(path).load_into(model)),
-        "safetensors": timed(partial(safetensors.torch.load_model, model, path)),
-    }
-    yield race("`load_into` against `load_model`, 2,000 small tensors", jobs)

@@ -16,6 +16,7 @@ from inert.format.dtypes import Shape
 
 Pick: TypeAlias = range | NDArray[np.intp]  # ascending, without repeats
 _ALL = slice(None)
+_PLAIN = {type(None), type(...), slice, int}
 
 
 class Selection(NamedTuple):
@@ -62,9 +63,13 @@ def consecutive(shape: Shape, index: Any) -> tuple[int, Shape] | None:
     return first * prod(inner), inner
 
 
-def select(shape: Shape, index: tuple[Any, ...]) -> Selection:
-    """Resolve `index` by numpy's rules, raising `IndexError` where numpy would."""
-    items = [_item(item) for item in index]
+def plain_index(index: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Reduce each part of an index to None, `...`, a slice, an int or an array."""
+    return index if _PLAIN.issuperset(map(type, index)) else tuple(map(_item, index))
+
+
+def select(shape: Shape, items: tuple[Any, ...]) -> Selection:
+    """Resolve a `plain_index` by numpy's rules, raising `IndexError` where numpy would."""
     used = sum(map(axes_used, items))
     if used > len(shape):
         raise IndexError(f"too many indices: {used} for {len(shape)} dimensions")
@@ -73,7 +78,7 @@ def select(shape: Shape, index: tuple[Any, ...]) -> Selection:
         raise IndexError("an index can only have a single ellipsis")
     picks: list[Pick] = []
     rest: list[Any] = []
-    for item in items if ellipses else [*items, ...]:
+    for item in items if ellipses else (*items, ...):
         axis = len(picks)
         if item is ...:
             picks += map(range, shape[axis : axis + len(shape) - used])
@@ -114,8 +119,7 @@ def _paired(selection: Selection) -> Selection:
 
 
 def _item(item: Any) -> Any:
-    """Reduce one part of an index to None, `...`, a slice, an int or an array."""
-    if item is None or item is ... or type(item) in (slice, int):
+    if type(item) in _PLAIN:
         return item
     array = np.asarray(item)
     if array.dtype.kind == "b":

@@ -196,6 +196,8 @@ def _is_number(item: Any) -> bool:
 
 
 def _index_item(item: Any) -> Any:
+    if type(item) is slice:  # asking whether it is a tensor is slow
+        return item
     if isinstance(item, torch.Tensor):
         item = item.cpu().clone().numpy()
     is_mask = isinstance(item, np.ndarray) and item.dtype == np.uint8
