@@ -136,3 +136,8 @@ def test_findings_past_100_are_counted(tmp_path, name, make):
     at, past = (audit(write(tmp_path, {name: make(n)})).findings for n in (100, 107))
     assert past[:100] == at
     assert [finding.evidence for finding in past[100:]] == ["and 7 more"]
+
+
+@pytest.mark.parametrize(("count", "expected"), [(64, set()), (65, {"broken-file"})])
+def test_an_archive_s_members_share_the_limit_on_templates(count, expected):
+    assert rules(zipped({f"{number}.jinja": "{{ a }}" for number in range(count)})) == expected

@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from support import W, run_inert, run_python
+from support import W, linux_only, run_inert, run_python
 
 import inert
 from inert.cli.terminal import wide_table
@@ -85,3 +85,13 @@ def test_a_wide_listing_fits_a_narrow_terminal(monkeypatch):
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     monkeypatch.setattr(os, "get_terminal_size", lambda: os.terminal_size((80, 24)))
     assert wide_table(rows, 1) == ["n" * 60, f"  F32  {'x' * 40}", "m", "  I8"]
+
+
+@linux_only
+@pytest.mark.parametrize("command", ["inspect", "hash", "audit", "verify"])
+def test_json_survives_a_file_name_that_is_not_utf_8(tmp_path, command):
+    path = tmp_path / os.fsdecode(b"caf\xe9.safetensors")
+    inert.save({"w": np.ones(2)}, path, checksums=True)
+    done = run_inert(command, path, "--json")
+    assert done.returncode == 0, done.stderr
+    assert "caf\\udce9" in done.stdout and json.loads(done.stdout)

@@ -5,10 +5,10 @@ import re
 
 from inert.checkpoint.shards import read_index
 from inert.errors import FormatError, SafetensorError, UsageError, also, listing
+from inert.format.shard_index import is_safetensors_index
 from inert.storage.folder import Folder
 from inert.storage.locate import is_url
 
-_INDEX = re.compile(r".*\.safetensors(\.\w+)?\.index(\.\w+)?\.json", re.IGNORECASE)
 NUMBERED = re.compile(r"-\d{5,}-of-\d{5,}")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pdparams", ".npz")
 
@@ -47,7 +47,7 @@ def _is_weights(path: str) -> bool:
 
 
 def _choices(folder: Folder, files: list[str]) -> list[str]:
-    indexes = [path for path in files if _INDEX.fullmatch(path)]
+    indexes = list(filter(is_safetensors_index, files))
     singles = [path for path in files if _is_weights(path) and not NUMBERED.search(path)]
     for index in indexes if singles else ():  # an index may name its shards in any way
         prefix = index[: index.rfind("/") + 1]

@@ -8,7 +8,7 @@ import click
 
 from inert import __version__
 from inert.cli.options import PATH, json_option
-from inert.cli.terminal import show, show_json
+from inert.cli.terminal import counted, show, show_json
 from inert.errors import UsageError
 
 if TYPE_CHECKING:
@@ -64,6 +64,6 @@ def _lines(report: "AuditReport") -> Iterator[str]:
         if kinds := Counter(files.values()).most_common():
             yield f"{title}: {', '.join(f'{kind} ({count})' for kind, count in kinds)}"
     yield CAVEAT
-    counts = [f"{n} {level}{'s' * (n != 1)}" for level in LEVELS for n in [report.count(level)]]
+    counts = [counted(report.count(level), level) for level in LEVELS]
     counts += [f"{len(report.ignored)} ignored"] if report.ignored else []
     yield f"{report.source}: {'PASSED' if report.ok else 'FAILED'}, {', '.join(counts)}"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from inert.cli.options import PATH, json_option
-from inert.cli.terminal import progress_bar, show, show_json
+from inert.cli.terminal import counted, progress_bar, show, show_json
 from inert.errors import quote
 
 if TYPE_CHECKING:
@@ -43,11 +43,7 @@ def _lines(report: "Report") -> list[str]:
         tensor = "" if problem.tensor is None else f", tensor {quote(problem.tensor)}"
         lines.append(f"{problem.kind}: {problem.file}{tensor}: {problem.detail}")
     for check, files in report.checked.items():
-        lines.append(f"checked: {check}, {_count(len(files), 'file')}")
+        lines.append(f"checked: {check}, {counted(len(files), 'file')}")
     lines += (f"note: {note}" for note in report.notes)
-    verdict = "OK" if report.ok else f"FAILED, {_count(len(report.problems), 'problem')}"
+    verdict = "OK" if report.ok else f"FAILED, {counted(len(report.problems), 'problem')}"
     return [*lines, f"{report.source}: {verdict}"]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

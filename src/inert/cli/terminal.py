@@ -30,12 +30,7 @@ def show_json(report: Any) -> None:
 
     import msgspec
 
-    plain = msgspec.to_builtins(report)
-    try:
-        text = json.dumps(plain, allow_nan=False)
-    except ValueError:
-        text = json.dumps(_finite(plain))
-    print(msgspec.json.format(text), flush=True)  # json's own indenting is ten times slower
+    print(json.dumps(_finite(msgspec.to_builtins(report)), indent=2), flush=True)
 
 
 def complain(message: str) -> None:

@@ -11,6 +11,12 @@ MAX_INDEX_BYTES = 100_000_000
 SINGLE_NAME = "model.safetensors"
 INDEX_NAME = "model.safetensors.index.json"
 SHARD_NAME = re.compile(r"model-\d{5,}-of-\d{5,}\.safetensors")
+# transformers and diffusers put a variant's name, such as fp16, on either side of `index`.
+_ANY_INDEX = re.compile(r"\.safetensors(\.[\w-]+)?\.index(\.[\w-]+)?\.json\Z", re.IGNORECASE)
+
+
+def is_safetensors_index(path: str) -> bool:
+    return _ANY_INDEX.search(path) is not None
 
 
 def shard_names(count: int) -> list[str]:

@@ -14,11 +14,6 @@ def is_mac_companion(path: str, source: Source) -> bool:
     return posixpath.basename(path).startswith("._") and source.read(0, 4) == b"\0\5\x16\7"
 
 
-def is_safetensors_index(path: str) -> bool:
-    name = posixpath.basename(path).lower()
-    return ".safetensors.index." in name and name.endswith(".json")
-
-
 def read_whole(source: Source, limit: int) -> bytes:
     if source.size > limit:
         raise FormatError(f"it has {source.size:,} bytes, and the limit is {limit:,}")

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from json import JSONDecodeError
 from typing import Any
 
@@ -11,7 +12,7 @@ from inert.errors import FormatError, quote
 from inert.format.checksums import stored_digests, without_digests
 from inert.format.header import LENGTH_BYTES, decode_header, header_length
 from inert.format.identify import HEAD_BYTES
-from inert.format.shard_index import MAX_INDEX_BYTES
+from inert.format.shard_index import MAX_INDEX_BYTES, is_safetensors_index
 from inert.format.text import parse_json
 from inert.jobs.auditing import kinds
 from inert.jobs.auditing.allowlist import check_streams
@@ -22,11 +23,11 @@ from inert.jobs.auditing.rules import Hit
 from inert.jobs.containers import tars
 from inert.jobs.containers.detection import kind_of
 from inert.jobs.containers.zips import Archive, Member
-from inert.jobs.downloads import is_mac_companion, is_safetensors_index, read_whole
+from inert.jobs.downloads import is_mac_companion, read_whole
 from inert.storage.source import Source
 
 MAX_CONFIG_BYTES = 16 << 20
-MAX_TEMPLATES = 64  # in one file
+MAX_TEMPLATES = 64  # in one file, an archive included
 MAX_HITS = 100  # of one rule in one file; the rest are counted
 
 _VOCABULARY = re.compile(r"(tokenizer|tekken|vocab(-src|-tgt)?|target_vocab)\.json")
@@ -48,8 +49,8 @@ class FileAudit:
 
     def add(self, hits: Iterable[Hit]) -> "FileAudit":
         for hit in hits:
-            self.counts[hit.rule] = count = self.counts.get(hit.rule, 0) + 1
-            if count <= MAX_HITS:
+            self.counts[hit.rule] = seen = self.counts.get(hit.rule, 0) + 1
+            if seen <= MAX_HITS:
                 self.hits.append(hit)
         return self
 
@@ -66,11 +67,11 @@ def audit_file(path: str, source: Source) -> FileAudit:
 
 class _Inspection:
     def __init__(
-        self, path: str, source: Source, result: FileAudit, *, nested: bool = False
+        self, path: str, source: Source, result: FileAudit, archive: "_Inspection | None" = None
     ) -> None:
         self.path, self.name = path, posixpath.basename(path).lower()
-        self.source, self.result, self.nested = source, result, nested
-        self.templates = 0
+        self.source, self.result, self.nested = source, result, archive is not None
+        self.templates: Iterator[int] = archive.templates if archive else count(1)
 
     def run(self) -> Iterator[Hit]:
         try:
@@ -190,8 +191,7 @@ class _Inspection:
     def _template(self, template: Template) -> Iterator[Hit]:
         from inert.jobs.auditing.templates.checks import check_template  # jinja2 is slow to import
 
-        self.templates += 1
-        if self.templates > MAX_TEMPLATES:
+        if next(self.templates) > MAX_TEMPLATES:
             raise FormatError(f"it holds more than the limit of {MAX_TEMPLATES} chat templates")
         hits, digest = check_template(template.text)
         if digest and template.name is not None:
@@ -214,5 +214,5 @@ class _Inspection:
         else:
             members = (m for m in tars.members(self.source) if m[0] not in ("storages", "tensors"))
         for path, member in members:
-            for hit in _Inspection(path, member, FileAudit(), nested=True).run():
+            for hit in _Inspection(path, member, FileAudit(), self).run():
                 yield hit._replace(place=" > ".join(filter(None, (path, hit.place))), line=None)

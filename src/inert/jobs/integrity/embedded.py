@@ -13,7 +13,7 @@ from inert.format import checksums
 from inert.format.entry import Entry
 from inert.jobs.integrity.reading import CHUNK_BYTES, Reading, read_all
 from inert.jobs.integrity.report import Report
-from inert.jobs.model import Progress
+from inert.jobs.progress import Progress
 
 CHECK = "embedded checksums"
 

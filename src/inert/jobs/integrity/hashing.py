@@ -9,7 +9,7 @@ from inert.errors import UsageError
 from inert.jobs.integrity import sums
 from inert.jobs.integrity.reading import Reading, read_all
 from inert.jobs.integrity.target import SIGNATURE, Target
-from inert.jobs.model import Progress
+from inert.jobs.progress import Progress
 from inert.storage.locate import Options
 from inert.storage.source import Source
 

@@ -9,7 +9,7 @@ from inert.jobs.integrity import sums
 from inert.jobs.integrity.hashing import GIT, PROOFS, SHA256, compute
 from inert.jobs.integrity.report import Report
 from inert.jobs.integrity.target import Target
-from inert.jobs.model import Progress
+from inert.jobs.progress import Progress
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_around, locate
 

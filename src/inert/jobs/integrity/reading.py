@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from inert.jobs.model import Progress
+from inert.jobs.progress import Progress
 from inert.storage import parallel
 from inert.storage.local import LocalFile
 from inert.storage.source import Source

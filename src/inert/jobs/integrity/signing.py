@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from inert.errors import UsageError, missing_extra, quote
-from inert.jobs.downloads import BOOKKEEPING, is_safetensors_index, read_whole
+from inert.format.shard_index import is_safetensors_index
+from inert.jobs.downloads import BOOKKEEPING, read_whole
 from inert.jobs.integrity.report import Report
 from inert.jobs.integrity.target import SIGNATURE, Target
 from inert.storage.atomic import local_sink

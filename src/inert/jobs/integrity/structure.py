@@ -7,7 +7,8 @@ from inert.checkpoint.file import TensorFile
 from inert.checkpoint.shards import read_index
 from inert.errors import FormatError, listing, quote
 from inert.format.header import LENGTH_BYTES
-from inert.jobs.downloads import is_mac_companion, is_safetensors_index
+from inert.format.shard_index import is_safetensors_index
+from inert.jobs.downloads import is_mac_companion
 from inert.jobs.integrity.report import Report
 from inert.jobs.integrity.target import Target
 

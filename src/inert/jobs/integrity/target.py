@@ -6,8 +6,8 @@ import re
 from typing import Any
 
 from inert.errors import FormatError
-from inert.format.shard_index import inner_path
-from inert.jobs.downloads import BOOKKEEPING, is_safetensors_index
+from inert.format.shard_index import inner_path, is_safetensors_index
+from inert.jobs.downloads import BOOKKEEPING
 from inert.jobs.integrity.report import Kind, Problem
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_around, is_url, locate, path_of

@@ -6,7 +6,7 @@ from inert.errors import UsageError, listing
 from inert.jobs.integrity import embedded, lists, signing, structure, sums
 from inert.jobs.integrity.report import Report
 from inert.jobs.integrity.target import Target
-from inert.jobs.model import Progress
+from inert.jobs.progress import Progress
 from inert.storage.locate import Options
 
 
