@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -44,7 +44,6 @@ def run(scratch: Path) -> Iterator[Row]:
     make(gpt2)
     yield _race(source, "GPT-2", target=3, rounds=3)
     make(t5)
-    yield _race(source, "T5-small to bf16", "t.bfloat16()", ["--dtype", "bf16"])
     _deflate(source)
     yield _race(source, "T5-small, deflated")
     make("dict(zip(map(str, range(2048)), torch.rand(8192, 2048).unbind(1)))")
@@ -68,11 +67,10 @@ def _race(
     source: Path,
     name: str,
     tensor: str = "t",
-    options: Sequence[str] = (),
     target: float | None = 1,
     rounds: int = 1,
 ) -> Row:
-    """`tensor` is what the pair saves for each loaded `t`, to do the job that `options` ask for."""
+    """`tensor` is what the pair saves for each loaded `t`, as it refuses strided views."""
     dest = source.with_name("converted.safetensors")
     peaks = {}
 
@@ -82,7 +80,7 @@ def _race(
         warm_memory()
 
     def convert(contender: str, code: str) -> None:
-        words = [sys.executable, "-c", _PEAK + code, source, dest, *options]
+        words = [sys.executable, "-c", _PEAK + code, source, dest]
         output = subprocess.run(words, check=True, capture_output=True).stdout
         peaks[contender] = int(output.split()[-1]) * 1024 / 1e6
 
