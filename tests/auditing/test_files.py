@@ -279,3 +279,8 @@ def test_a_remote_folder_gives_the_same_findings(tmp_path):
         store.rm(url, recursive=True)
     assert [finding.rule for finding in findings] == ["pickle-import", "pickle"]
     assert findings == audit(write(tmp_path, files)).findings
+
+
+@pytest.mark.parametrize("prefix", [b"I010\n", b"I5\0x\n", b"L5\0x\n", b"F1.5\0x\n", b"Np1\0x\n"])
+def test_a_call_after_a_number_that_only_c_reads_is_found(tmp_path, prefix):
+    assert "pickle-import" in rules(write(tmp_path, {"notes.txt": prefix + CALL}))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from inert.cli.options import PATH, json_option
-from inert.cli.terminal import human_bytes, progress_bar, show, show_json
+from inert.cli.terminal import counted, human_bytes, progress_bar, show, show_json
 
 if TYPE_CHECKING:
     from inert.jobs.conversion.report import Conversion
@@ -58,7 +58,7 @@ def command(source: str, dest: str, json: bool, **options: Any) -> None:
 def _lines(report: "Conversion") -> Iterator[str]:
     for one in report.checkpoints:
         entry = "" if one.key is None else f", entry {_some([one.key])}"
-        count = f"{one.tensors:,} tensor{'s' * (one.tensors != 1)}"
+        count = counted(one.tensors, "tensor")
         yield f"Converted {one.source} ({one.format}{entry}): {count}, {human_bytes(one.nbytes)}"
         groups = [group for group in report.left_out if group.source == one.source]
         for group in groups[:_MAX_GROUPS]:

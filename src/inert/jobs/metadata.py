@@ -13,10 +13,9 @@ from inert.format.tensors import LazyTensor
 from inert.jobs.progress import Meter, Progress
 from inert.storage.locate import folder_around, sink_at
 from inert.storage.sink import Sink
+from inert.storage.source import chunk_sizes
 from inert.writer.destination import Destination
 from inert.writer.inputs import clean_metadata
-
-_CHUNK_BYTES = 2 << 20
 
 
 def edit_metadata(
@@ -85,7 +84,6 @@ def _rewrite(file: TensorFile, metadata: dict[str, str], sink: Sink, meter: Mete
     header, size = encode_header(tensors, metadata or None), file.source.size - file.start
     sink.expect(len(header) + size)
     sink.write([memoryview(header)], len(header))
-    sizes = (min(_CHUNK_BYTES, size - done) for done in range(0, size, _CHUNK_BYTES))
-    for chunk in file.source.stream(file.start, sizes):
+    for chunk in file.source.stream(file.start, chunk_sizes(size)):
         sink.write([chunk], len(chunk))
         meter.advance(len(chunk))

@@ -12,8 +12,6 @@ from inert.checkpoint.opening import open_checkpoint
 from inert.errors import FormatError, TensorError, UsageError
 from inert.format.entry import Entry
 from inert.format.tensors import LazyTensor, flat
-from inert.jobs.progress import Progress as Progress
-from inert.jobs.progress import tracked as tracked
 from inert.storage.locate import Options
 
 if TYPE_CHECKING:

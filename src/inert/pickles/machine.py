@@ -67,7 +67,7 @@ class _Machine:
                 raise _BrokenError(f"0x{code.hex()} is no opcode" if code else "it ends too early")
             result.value = self.stack.pop()
         except _BrokenError as error:
-            result.too_large = isinstance(error, _LimitError) and not result.error
+            result.too_large = isinstance(error, _LimitError)
             self.fault(str(error))
         except struct.error:
             self.fault(_CUT)
@@ -98,6 +98,10 @@ class _Machine:
         if not line.endswith(b"\n"):
             raise _BrokenError(_CUT)
         return line[:-1]
+
+    def digits(self) -> bytes:
+        """Read a number's line as CPython's unpickler does, which stops at a NUL."""
+        return self.line().partition(b"\0")[0] or b"0"
 
     def span(self, count: int, *, text: bool) -> Span:
         return Span(self.file.seek(self.within(count), os.SEEK_CUR) - count, count, text)
@@ -243,7 +247,12 @@ def _quoted(line: bytes) -> bytes:
 
 
 def _decimal(line: bytes) -> int:
-    return line == b"01" if line in (b"00", b"01") else int(line.removesuffix(b"L"), 0)
+    if line in (b"00", b"01"):
+        return line == b"01"
+    try:
+        return int(line.removesuffix(b"L"), 0)
+    except ValueError:  # CPython's unpickler takes a leading zero for octal, as C does
+        return int(line, 8)
 
 
 _u1, _u2, _u4, _u8, _i4, _f8 = map(_number, ("<B", "<H", "<I", "<Q", "<i", ">d"))
@@ -253,14 +262,14 @@ _VALUES: dict[bytes, _Step] = {
     b"N": lambda m: None,
     b"\x88": lambda m: True,
     b"\x89": lambda m: False,
-    b"I": lambda m: _decimal(m.line()),
-    b"L": lambda m: int(_decimal(m.line())),  # only INT spells a bool
+    b"I": lambda m: _decimal(m.digits()),
+    b"L": lambda m: int(_decimal(m.digits())),  # only INT spells a bool
     b"J": _i4,
     b"K": _u1,
     b"M": _u2,
     b"\x8a": lambda m: m.integer(_u1(m)),
     b"\x8b": lambda m: m.integer(_i4(m)),
-    b"F": lambda m: float(m.line()),
+    b"F": lambda m: float(m.digits()),
     b"G": _f8,
     b"S": lambda m: _old_string(_quoted(m.line())),
     b"T": lambda m: _old_string(m.binary(_i4(m))),
@@ -284,7 +293,7 @@ _VALUES: dict[bytes, _Step] = {
     b"\x91": _Machine.since_mark,  # FROZENSET
     b"}": lambda m: Record(),
     b"2": lambda m: m.stack[-1],  # DUP
-    b"g": lambda m: m.memo[int(m.line())],
+    b"g": lambda m: m.memo[int(m.digits())],
     b"h": lambda m: m.memo[_u1(m)],
     b"j": lambda m: m.memo[_u4(m)],
     b"c": _Machine.named,  # GLOBAL
@@ -305,7 +314,7 @@ _STEPS: dict[bytes, _Step] = {
     b"(": _Machine.mark,
     b"0": lambda m: m.stack.pop() if m.stack else m.since_mark(),
     b"1": _Machine.since_mark,
-    b"p": lambda m: m.put(int(m.line())),
+    b"p": lambda m: m.put(int(m.digits())),
     b"q": lambda m: m.put(_u1(m)),
     b"r": lambda m: m.put(_u4(m)),
     b"\x94": lambda m: m.put(len(m.memo)),  # MEMOIZE

@@ -12,10 +12,10 @@ from inert.storage.parallel import Task
 from inert.storage.system import MAX_BUFFERS
 
 Piece = tuple[int, Buffer]  # an offset, and the buffer to fill from there
+CHUNK_BYTES = 4 << 20  # a multiple of every dtype's size
 
 # Streams hand their buffers on: faulting in a new one costs more than the read that fills it.
 _SPARE: deque[memoryview] = deque(maxlen=8)
-_SPARE_BYTES = 4 << 20
 
 
 class Source(ABC):
@@ -87,7 +87,7 @@ class Source(ABC):
                 self.fill([(offset, scratch[:size])])
             yield scratch[:size]
             offset += size
-        if len(scratch) <= _SPARE_BYTES:
+        if len(scratch) <= CHUNK_BYTES:
             _SPARE.append(scratch)
 
     def map(self, offset: int, size: int, *, insist: bool = False) -> memoryview | None:
@@ -106,6 +106,17 @@ class Source(ABC):
 
     def changed(self) -> FileChangedError:
         return FileChangedError(f"{self.name}: the file changed after it was opened; open it again")
+
+
+def chunk_sizes(size: int, step: int = CHUNK_BYTES) -> Iterator[int]:
+    """Cut `size` bytes into the sizes that `stream` takes."""
+    return (min(step, size - at) for at in range(0, size, step))
+
+
+def scatter(data: memoryview, buffers: list[Buffer]) -> None:
+    """Fill `buffers`, in order, from the start of `data`."""
+    for view in map(flat, buffers):
+        view[:], data = data[: len(view)], data[len(view) :]
 
 
 def advance(buffers: list[Buffer], count: int) -> list[Buffer]:

@@ -23,12 +23,11 @@ from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_at, is_url, path_of, sink_at
 from inert.storage.objects import BufferSource
 from inert.storage.sink import Sink
-from inert.storage.source import Source
+from inert.storage.source import Source, chunk_sizes
 from inert.writer.encoding import EncodedFile
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _OPEN_SHARDS = 64  # later shards get temporary names, so as not to run out of descriptors
-_COPY_BYTES = 4 << 20
 
 Content: TypeAlias = EncodedFile | Source | Sink  # a sink is a finished file
 
@@ -191,8 +190,7 @@ def _send(content: EncodedFile | Source, sink: Sink) -> None:
     if isinstance(content, EncodedFile):
         content.write(sink)
         return
-    sizes = (min(_COPY_BYTES, content.size - at) for at in range(0, content.size, _COPY_BYTES))
-    for chunk in content.stream(0, sizes):
+    for chunk in content.stream(0, chunk_sizes(content.size)):
         sink.write([chunk], len(chunk))
 
 

@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from inert.errors import FormatError
-from inert.format.tensors import Buffer, flat
+from inert.format.tensors import Buffer
 from inert.pickles.data import Span
 from inert.storage.objects import BufferSource
-from inert.storage.source import Source
+from inert.storage.source import Source, scatter
 
-CHUNK_BYTES = 4 << 20  # a multiple of every dtype's size
 _READ_AHEAD = 1 << 16
 
 
@@ -30,10 +29,6 @@ def naming(name: str) -> Iterator[None]:
         if str(error).startswith(name):
             raise
         raise FormatError(f"{name}: {error}") from None
-
-
-def chunk_sizes(size: int, step: int = CHUNK_BYTES) -> Iterator[int]:
-    return (min(step, size - at) for at in range(0, size, step))
 
 
 class Region(Source):
@@ -90,12 +85,6 @@ class Latin1Text(Source):
             return block.decode().encode("latin1")
         except UnicodeError:
             raise damaged("an array's bytes are not Latin-1 text") from None
-
-
-def scatter(data: memoryview, buffers: list[Buffer]) -> None:
-    for buffer in buffers:
-        flat(buffer)[:] = data[: buffer.nbytes]
-        data = data[buffer.nbytes :]
 
 
 def string_at(source: Source, string: bytes | Span) -> Source:

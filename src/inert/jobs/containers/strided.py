@@ -10,9 +10,8 @@ from inert.format.dtypes import BY_NAME, Shape
 from inert.format.tensors import blocks
 from inert.frameworks.base import Array
 from inert.frameworks.numpy import numpy_dtype
-from inert.jobs.containers.parts import CHUNK_BYTES, chunk_sizes
 from inert.pickles.views import ELEMENT_BYTES, PACKED_QUANTIZED, View, extent, is_contiguous
-from inert.storage.source import Source
+from inert.storage.source import CHUNK_BYTES, Source, chunk_sizes
 
 _BLOCK_BYTES = 64 << 20  # the larger, the longer each read of a transposed tensor is
 _WINDOW_BYTES = 1 << 20  # small enough to be transposed within the processor's cache

@@ -10,7 +10,7 @@ from math import prod
 from inert.errors import TensorError, quote
 from inert.format.dtypes import BY_NAME, header_shape
 from inert.format.tensors import Buffer, LazyTensor
-from inert.jobs.containers.parts import chunk_sizes, naming
+from inert.jobs.containers.parts import naming
 from inert.pickles.views import (
     ELEMENT_BYTES,
     PACKED_QUANTIZED,
@@ -21,6 +21,7 @@ from inert.pickles.views import (
     View,
     is_contiguous,
 )
+from inert.storage.source import chunk_sizes
 
 
 def lazy_tensor(name: str, tensor: Tensor, file: str) -> LazyTensor:

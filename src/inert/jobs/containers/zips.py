@@ -18,9 +18,9 @@ from typing import IO
 
 from inert.errors import FormatError, quote
 from inert.format.tensors import Buffer, flat
-from inert.jobs.containers.parts import chunk_sizes, damaged, file_of
+from inert.jobs.containers.parts import damaged, file_of
 from inert.storage.objects import BufferSource
-from inert.storage.source import Source
+from inert.storage.source import Source, chunk_sizes
 
 MAX_RATIO = 100  # weights deflate by a tenth, pickles by ten times, and a bomb by a thousand
 FREE_ARCHIVE_BYTES = 512 << 20  # what may inflate at any ratio, such as tensors of zeros

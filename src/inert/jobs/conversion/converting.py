@@ -17,7 +17,7 @@ from inert.jobs.conversion.companions import companions
 from inert.jobs.conversion.output import Output, Part
 from inert.jobs.conversion.report import Conversion, Converted, grouped
 from inert.jobs.conversion.reshaping import Reshaping
-from inert.jobs.model import Progress, tracked
+from inert.jobs.progress import Progress, tracked
 from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_at, path_of
 from inert.storage.source import Source

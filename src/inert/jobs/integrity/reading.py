@@ -8,7 +8,7 @@ from typing import NamedTuple
 from inert.jobs.progress import Progress
 from inert.storage import parallel
 from inert.storage.local import LocalFile
-from inert.storage.source import Source
+from inert.storage.source import Source, chunk_sizes
 
 CHUNK_BYTES = 512 << 10  # still in the processor's cache when it is hashed
 _SMALL_BYTES = 32 << 10  # threads would spend longer on handing over the GIL than on such a read
@@ -33,7 +33,8 @@ def read_all(readings: Sequence[Reading], progress: Progress | None) -> None:
 
     def chunks(reading: Reading) -> Iterator[memoryview]:
         nonlocal done
-        for chunk in _chunks(reading):
+        source, offset, size, _, step = reading
+        for chunk in source.stream(offset, chunk_sizes(size, step)):
             if failed.is_set():  # Ctrl-C must not wait for the other threads' whole files
                 return
             yield chunk
@@ -64,9 +65,3 @@ def read_all(readings: Sequence[Reading], progress: Progress | None) -> None:
         parallel.run(tasks, max(parallel.CORES, in_flight))
     finally:
         failed.set()
-
-
-def _chunks(reading: Reading) -> Iterator[memoryview]:
-    source, offset, size, _, step = reading
-    sizes = [size] if 0 < size <= step else (min(step, size - at) for at in range(0, size, step))
-    return source.stream(offset, sizes)

@@ -20,7 +20,7 @@ from inert.storage import system
 from inert.storage.local import LocalFile
 from inert.storage.remote.client import Client
 from inert.storage.remote.faults import PassingFault, retrying
-from inert.storage.remote.source import COPY_BYTES, HEAD_BYTES, RemoteSource, scatter
+from inert.storage.remote.source import COPY_BYTES, HEAD_BYTES, RemoteSource, scatter_body
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,20})-(\d{1,20})/(\d{1,20})", re.I)
 
@@ -65,7 +65,7 @@ class HttpFile(RemoteSource):
             with self._get(range(offset, offset + size)) as response:
                 self._check(response, range(offset, offset + size))
                 if response.status == 206 or not offset:
-                    scatter(response.read, buffers)
+                    scatter_body(response.read, buffers)
                     return
                 self._use_ranges = False
         with self._locks.setdefault(os.getpid(), threading.Lock()):
@@ -104,7 +104,7 @@ class HttpFile(RemoteSource):
     def _start_of(self, response: BaseHTTPResponse, size: int) -> bytes:
         self._check(response, range(size))
         data = bytearray(size)
-        scatter(response.read, [memoryview(data)] if size else [])
+        scatter_body(response.read, [memoryview(data)] if size else [])
         return bytes(data)
 
     def _download(self) -> LocalFile:

@@ -8,7 +8,7 @@ from functools import partial
 
 from inert.format.tensors import Buffer, flat
 from inert.storage.remote.faults import PassingFault, retrying
-from inert.storage.source import Source
+from inert.storage.source import Source, scatter
 
 HEAD_BYTES = 128 << 10  # holds the header of nearly every shard
 COPY_BYTES = 256 << 10  # stays in the processor's cache on its way from the socket
@@ -34,7 +34,7 @@ class RemoteSource(Source):
 
     def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
         if (kept := self._kept(offset, size)) is not None:
-            scatter_bytes(kept, buffers)
+            scatter(kept, buffers)
         else:
             retrying(self.name, partial(self.fetch, offset, buffers, size))
 
@@ -90,7 +90,7 @@ class RemoteSource(Source):
         return bytes(data)
 
 
-def scatter(read: Callable[[int], Buffer], buffers: list[Buffer]) -> None:
+def scatter_body(read: Callable[[int], Buffer], buffers: list[Buffer]) -> None:
     """Fill `buffers` from a body, where `read(n)` gives up to n bytes, and none at the end."""
     for view in map(flat, buffers):
         while view:
@@ -104,8 +104,7 @@ def scatter_bytes(data: Buffer, buffers: list[Buffer]) -> None:
     rest, size = memoryview(data), sum(buffer.nbytes for buffer in buffers)
     if len(rest) != size:
         raise PassingFault(f"asked for {size} bytes and got {len(rest)}")
-    for view in map(flat, buffers):
-        view[:], rest = rest[: len(view)], rest[len(view) :]
+    scatter(rest, buffers)
 
 
 def _batches(sizes: Iterable[int]) -> Iterator[list[memoryview]]:
