@@ -47,7 +47,7 @@ def test_examples(page, tmp_path):
         (tmp_path / script).write_text(
             "import safetensors, inert\nassert safetensors.safe_open is inert.safe_open"
         )
-    code = program((ROOT / "docs" / f"{page}.md").read_text())
+    code = program((ROOT / "docs" / f"{page}.md").read_text("utf-8"))
     assert code.count("inert") > 3
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)

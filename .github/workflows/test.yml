@@ -25,9 +25,6 @@ jobs:
       - name: Lint and test
         if: runner.os == 'Linux'
         run: make test
-        env:
-          # PyPI's torch for Linux brings gigabytes of CUDA libraries; this index has the CPU build.
-          PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
       - name: Test
         if: runner.os != 'Linux'
         shell: bash

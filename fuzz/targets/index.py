@@ -57,4 +57,4 @@ def check(data: bytes) -> None:
         assert loaded.keys() == weight_map.keys()
         for name, path in weight_map.items():
             home = loaded[name].tobytes().decode()  # each tensor holds its shard's path
-            assert Path(path.replace("\\", "/")) == Path(home) and ".." not in home
+            assert (folder / path.replace("\\", "/")).samefile(folder / home) and ".." not in home

@@ -83,7 +83,7 @@ def test_a_wide_listing_fits_a_narrow_terminal(monkeypatch):
     rows = [("n" * 60, "F32", "x" * 40), ("m", "I8", "")]
     assert len(wide_table(rows, 1)) == 2
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
-    monkeypatch.setattr(os, "get_terminal_size", lambda: os.terminal_size((80, 24)))
+    monkeypatch.setattr(os, "get_terminal_size", lambda *_: os.terminal_size((80, 24)))
     assert wide_table(rows, 1) == ["n" * 60, f"  F32  {'x' * 40}", "m", "  I8"]
 
 

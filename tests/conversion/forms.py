@@ -88,7 +88,9 @@ def converted(folder, data, **options):
     """Convert bytes from a file whose name says nothing, and load the result with the reference."""
     (folder / "source").write_bytes(data)
     report = inert.convert(folder / "source", folder / "out.safetensors", force=True, **options)
-    return load_file(folder / "out.safetensors"), report
+    # Copied, or the mapping on Windows would keep the next call from replacing the file.
+    mapped = load_file(folder / "out.safetensors")
+    return {name: tensor.clone() for name, tensor in mapped.items()}, report
 
 
 def assert_same(actual, expected):

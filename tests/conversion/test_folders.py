@@ -8,6 +8,7 @@ import pytest
 import torch
 from conversion.forms import assert_same, command, saved
 from safetensors.torch import load_file, save_file
+from support import posix_only, windows_only
 
 import inert
 from inert.errors import FormatError, TensorError, UsageError
@@ -179,6 +180,7 @@ def test_a_link_out_of_the_folder_is_refused(model, tmp_path, name):
     assert not (tmp_path / "out").exists()
 
 
+@posix_only
 def test_odd_file_names_leave_no_half_written_folder(model, tmp_path):
     odd = ["Icon\r", "config.json:Zone.Identifier", "x\x1b[2J"]
     report = inert.convert(write(model, dict.fromkeys(odd, b"x")), tmp_path / "out")
@@ -250,3 +252,19 @@ def test_remote_sources_and_destinations(tmp_path):
             inert.convert(f"{root}/in", f"{root}/{dest}")
     with pytest.raises(UsageError, match="would change the source"):
         inert.convert(f"{root}/in", f"{root}/in", force=True)
+
+
+def test_the_source_is_known_in_any_letter_case(model):
+    if not model.with_name(model.name.upper()).exists():
+        pytest.skip("this file system tells letter cases apart")
+    (source := model.with_name("weights.bin")).write_bytes(saved(STATE))
+    for place in (model, source):
+        with pytest.raises(UsageError, match="would change the source"):
+            inert.convert(place, place.with_name(place.name.upper()), force=True)
+
+
+@windows_only
+def test_a_drive_that_is_not_there_is_an_error(model):
+    drive = next(f"{letter}:/" for letter in "QRSTUVW" if not os.path.exists(f"{letter}:/"))
+    with pytest.raises(FileNotFoundError):
+        inert.convert(model, f"{drive}new/out")

@@ -176,6 +176,8 @@ def test_quantized_by_channel(tmp_path):
 
 
 def test_a_quantized_model_keeps_its_weights(tmp_path):
+    if torch.backends.quantized.engine == "none":  # on Arm, none is chosen unasked
+        torch.backends.quantized.engine = "qnnpack"
     model = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(2, 3)))
     for value in (model, model.state_dict()):
         tensors, _ = converted(tmp_path, saved(value))

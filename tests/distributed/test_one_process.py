@@ -12,6 +12,7 @@ import threading
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from support import posix_only
 from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner, DefaultSavePlanner
 
 import inert
@@ -130,6 +131,7 @@ def test_one_writer_serves_many_saves_and_can_go_to_another_process(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["0", "1"]
 
 
+@posix_only
 def test_keeps_the_mode_of_what_it_replaces(tmp_path):
     inert.save({"w": torch.zeros(2)}, tmp_path)
     (tmp_path / "model.safetensors").chmod(0o440)
@@ -138,6 +140,7 @@ def test_keeps_the_mode_of_what_it_replaces(tmp_path):
     assert inert.load(tmp_path)["w"].tolist() == [1, 1]
 
 
+@posix_only
 def test_a_killed_save_leaves_the_old_checkpoint_and_the_next_one_tidies_up(tmp_path):
     inert.save({"w": torch.zeros(2)}, tmp_path)
     program = f"""
@@ -210,6 +213,7 @@ def test_a_save_never_publishes_the_unwritten_files_of_a_later_one(tmp_path):
     assert inert.load(tmp_path)["w"].tolist() == [3, 3]
 
 
+@posix_only
 def test_a_reused_writer_keeps_the_mode_that_the_shards_have_now(tmp_path):
     writer, state = StorageWriter(tmp_path, max_shard_size=8), {"a": torch.ones(2)}
     dcp.save(state, storage_writer=writer)

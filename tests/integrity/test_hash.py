@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import os
 import random
-import shutil
 import subprocess
 
 import pytest
 from integrity.damage import SHARD, found
 from remote.server import contents
+from support import linux_only
 
 from inert.errors import FormatError
 from inert.jobs.integrity import sums
@@ -29,10 +28,11 @@ def test_every_file_of_a_folder(model, run):
     for _ in range(2):  # the list never lists itself
         assert run("hash", model, "--write") == (0, text, "")
         assert (model / "SHA256SUMS").read_bytes() == text.encode()
-    assert run("hash", model / SHARD)[1] == f"{want[SHARD]}  {model / SHARD}\n"
+    path = (model / SHARD).as_posix()  # a backslash would be escaped
+    assert run("hash", path)[1] == f"{want[SHARD]}  {path}\n"
 
 
-@pytest.mark.skipif(not shutil.which("sha256sum") or os.name == "nt", reason="needs sha256sum")
+@linux_only
 @pytest.mark.parametrize("style", [[], ["--binary"], ["--tag"]])
 def test_sha256sum_and_inert_read_each_other(model, style):
     for name in ["back\\slash", "new\nline", " space", "*star", "a:b", "(a) = b"]:

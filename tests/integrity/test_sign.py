@@ -176,7 +176,7 @@ def test_what_cannot_be_done_exits_2(signed, keys, tmp_path, run, monkeypatch):
     for arguments, message in [
         (["sign", signed, "--key", keys[1]], "not a private key"),
         (["sign", signed, "--key", edwards[0]], "P-256"),
-        (["sign", signed, "--key", tmp_path / "nothing"], "No such file"),
+        (["sign", signed, "--key", tmp_path / "nothing"], "nothing: "),
         (["sign", signed / INDEX, "--key", keys[0]], "give the folder"),
         (["sign", signed, "--key", keys[0], "--signature", keys[0]], "would replace"),
         (["sign", signed, "--key", keys[0], "--signature", signed / SHARD], "would replace"),

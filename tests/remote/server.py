@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from socketserver import TCPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 
@@ -42,6 +43,11 @@ class Server(ThreadingHTTPServer):
         self.ranges = True
         self.version_header: str | None = "ETag"
         self.hook: Callable[[Request, Answer], Answer | None] = lambda request, answer: None
+
+    def server_bind(self) -> None:
+        """Skip looking up this host's name, which can take half a minute on a Mac."""
+        TCPServer.server_bind(self)
+        self.server_port = self.server_address[1]
 
     def start(self) -> None:
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

@@ -13,7 +13,7 @@ from aiobotocore.session import AioSession
 from click.testing import CliRunner
 from remote.models import assert_same, weights
 from remote.s3_server import refusal
-from support import posix_only
+from support import linux_only
 
 import inert
 from inert.cli.app import app
@@ -109,7 +109,7 @@ def save(request, s3):
     return Save(s3, request.param == "shards")
 
 
-@posix_only
+@linux_only
 def test_a_kill_leaves_one_version_and_recover_tidies_up(save):
     for at in points(2 * save.count(), 0):
         save.signalled(signal.SIGKILL, at)
@@ -122,7 +122,7 @@ def test_a_kill_leaves_one_version_and_recover_tidies_up(save):
             save.run(OLD)
 
 
-@posix_only
+@linux_only
 def test_ctrl_c_leaves_one_version_and_nothing_else(save):
     for at in points(2 * save.count(), 1):
         save.signalled(signal.SIGINT, at)

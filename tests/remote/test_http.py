@@ -1,7 +1,6 @@
 """Reading from a web server: what it costs, and that no fault gives wrong values."""
 
 import multiprocessing
-import os
 import pickle
 import random
 import threading
@@ -12,6 +11,7 @@ import pytest
 import safetensors.numpy
 from remote.models import assert_same, encoded, weights
 from remote.server import Answer
+from support import linux_only
 
 import inert
 from inert.errors import FileChangedError, FormatError, MissingExtraError, UsageError
@@ -258,7 +258,7 @@ def test_threads_and_pickles(any_server):
     assert_same(dict(pickle.loads(pickle.dumps(checkpoint))), weights())
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@linux_only
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forks_do_not_share_connections(server):
     checkpoint = inert.open(server.put("m.safetensors", encoded()))

@@ -13,6 +13,7 @@ import fsspec
 import numpy as np
 import pytest
 from remote.models import assert_same, encoded, weights
+from support import linux_only
 
 import inert
 from inert.errors import FileChangedError, FormatError
@@ -230,7 +231,7 @@ def test_a_file_of_several_parts(bucket, s3_options):
     assert_same(inert.load(url, storage_options=s3_options), tensors)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@linux_only
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_reads_from_s3(bucket, s3_options):
     inert.save(weights(), url := f"s3://{bucket}/m.safetensors", storage_options=s3_options)

@@ -1,6 +1,7 @@
 """The entry point. Exit 0: fine; 1: a check found something; 2: the job could not be done."""
 
 import atexit
+import errno
 import gc
 import io
 import os
@@ -45,10 +46,10 @@ class _Commands(click.Group):
             raise
         except KeyboardInterrupt:
             sys.exit(130)
-        except BrokenPipeError:  # the reader has seen enough, as `head` does
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(141)
         except (SafetensorError, OSError, MemoryError) as error:
+            if _is_closed_pipe(error):  # the reader has seen enough, as `head` does
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                sys.exit(141)
             complain(_describe(error))
         except Exception:  # a bug, whose traceback is wanted
             sys.excepthook(*sys.exc_info())
@@ -74,6 +75,12 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="inert", windows_expand_args=False)  # globs here match tensors, not files
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    if os.name == "nt" and type(error) is OSError:  # which has no better word for it
+        return error.errno == errno.EINVAL and error.filename is None
+    return isinstance(error, BrokenPipeError)
 
 
 def _describe(error: Exception) -> str:

@@ -34,7 +34,7 @@ class Shardings:
         try:
             sharding.shard_shape(shape)
             indexes = sharding.addressable_devices_indices_map(shape).values()
-        except (ValueError, IndexError) as error:
+        except (ValueError, IndexError, AssertionError) as error:
             raise TensorError(
                 f"its shape {list(shape)} does not fit its sharding ({error}); "
                 "give sharding= a dict with one that fits this name"

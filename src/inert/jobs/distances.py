@@ -80,12 +80,11 @@ def _wide(values: Array) -> Array:
 
 
 def _gaps(x: Array, y: Array) -> Array:
-    gaps: Array
     if x.dtype.kind in "iu" and x.dtype == y.dtype:  # doubles would blur large integers
         gaps = (np.maximum(x, y) - np.minimum(x, y)).view(f"u{x.itemsize}").astype(np.float64)
     else:
         gaps = np.abs(_wide(y) - _wide(x))
-    return gaps
+    return np.asarray(gaps)
 
 
 def _peaks_and_norms(sizes: Array, starts: Array) -> tuple[Array, Array]:

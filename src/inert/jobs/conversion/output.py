@@ -4,6 +4,8 @@ import errno
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from inert.errors import UsageError, also
@@ -82,25 +84,25 @@ class Output(Destination):
     def _protect(self, sources: list[str], targets: list[str]) -> None:
         """Refuse to write over a source file, or into a source folder."""
         spell = _spellings if self.is_local else lambda url: (url.rstrip("/"),)
-        protected = {place: source for source in sources for place in spell(source)}
+        identify = _identity if self.is_local else str
+        protected = {identify(place): source for source in sources for place in spell(source)}
         for target in targets if self._path else ():
             place, above = "", spell(target)[0]
             while above != place:
                 place, above = above, os.path.dirname(above)
-                if place in protected:
+                if source := protected.get(identify(place)):
                     raise UsageError(
-                        f"writing {target} would change the source {protected[place]}; "
+                        f"writing {target} would change the source {source}; "
                         "convert to another place"
                     )
 
     @contextmanager
     def _new_folders(self, paths: list[str]) -> Iterator[None]:
         """Make the folders that `paths` need, and take them away again on failure."""
-        missing = set()
+        missing: set[str] = set()
         for path in paths if self.is_local else ():
-            path = os.path.abspath(path)
-            while not os.path.lexists(path := os.path.dirname(path)):
-                missing.add(path)
+            above = map(str, Path(os.path.abspath(path)).parents)
+            missing.update(takewhile(lambda folder: not os.path.lexists(folder), above))
         try:
             for folder in sorted(missing):
                 os.makedirs(folder, exist_ok=True)
@@ -116,6 +118,14 @@ def _spellings(path: str) -> tuple[str, ...]:
     """Give the name that a rename would replace, then what a link there leads to."""
     folder, name = os.path.split(path)
     return os.path.join(os.path.realpath(folder), name), os.path.realpath(path)
+
+
+def _identity(path: str) -> object:
+    """Give one value for a name in any letter case, where the file system ignores that."""
+    try:
+        return path.casefold(), os.lstat(path).st_ino
+    except OSError:
+        return path
 
 
 def _present(folder: Folder) -> list[str]:

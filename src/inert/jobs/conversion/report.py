@@ -1,10 +1,11 @@
 """What a conversion wrote, and all that it did not."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct, field
+
+from inert.storage.system import shell_word
 
 _KINDS = {
     "optimizer": ("optimizer state", "get it with --key {entry}, or everything with --all"),
@@ -51,6 +52,6 @@ def grouped(source: str, left_out: Iterable[tuple[str, str, str]]) -> list[LeftO
     for kind, entry, name in left_out:
         groups[kind, entry].append(name)
     return [
-        LeftOut(source, kind, _KINDS[kind][0], names, _KINDS[kind][1].format(entry=shlex.quote(e)))
+        LeftOut(source, kind, _KINDS[kind][0], names, _KINDS[kind][1].format(entry=shell_word(e)))
         for (kind, e), names in sorted(groups.items(), key=lambda g: list(_KINDS).index(g[0][0]))
     ]

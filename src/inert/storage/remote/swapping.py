@@ -9,7 +9,6 @@ A store cannot rename or lock, so the local journal does not fit. The new files 
 Readers refuse a folder that has a journal, and `recover` repeats what is left to do.
 """
 
-import shlex
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -21,6 +20,7 @@ from inert.format.shard_index import MAX_INDEX_BYTES, inner_path
 from inert.storage.remote.folder import RemoteFolder
 from inert.storage.remote.interrupts import uninterrupted
 from inert.storage.sink import Sink
+from inert.storage.system import shell_word
 
 JOURNAL_NAME = ".inert-upload.json"
 
@@ -98,7 +98,7 @@ class SwappingFolder(RemoteFolder):
 
     @property
     def _command(self) -> str:
-        return f"`inert recover {shlex.quote(self.name)}`"
+        return f"`inert recover {shell_word(self.name)}`"
 
     def _replay(self) -> bool:
         """Finish or undo a swap that was cut short. Tell whether new files were put in place."""
