@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from inert.storage import system
+from inert.storage.system import host
 
 settings.register_profile(
     "seeded",
@@ -27,10 +27,10 @@ def platform(request, monkeypatch):
     """Run a test as it is here, then with the calls that other systems lack taken away."""
     missing = []
     if request.param != "native":
-        monkeypatch.setattr(system, "LINUX", False)
+        monkeypatch.setattr(host, "LINUX", False)
         missing += ["RWF_NOWAIT", "posix_fadvise"]
     if request.param == "windows":
-        monkeypatch.setattr(system, "POSIX", False)
+        monkeypatch.setattr(host, "POSIX", False)
         missing += ["pread", "preadv", "pwrite", "writev", "fchown", "fchmod"]
     for name in missing:
         monkeypatch.delattr(os, name, raising=False)

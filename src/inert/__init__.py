@@ -16,7 +16,7 @@ _HOMES = {
     "TensorInfo": "format.tensors:TensorInfo",
     "audit": "jobs.auditing.job:audit",
     "convert": "jobs.conversion.converting:convert",
-    "diff": "jobs.comparison:diff",
+    "diff": "jobs.examining.comparison:diff",
     "verify": "jobs.integrity.verification:verify",
     "install": "integrations.standin:install",
     "SafetensorError": "errors:SafetensorError",
@@ -42,8 +42,8 @@ if TYPE_CHECKING:
     from inert.format.tensors import TensorInfo as TensorInfo
     from inert.integrations.standin import install as install
     from inert.jobs.auditing.job import audit as audit
-    from inert.jobs.comparison import diff as diff
     from inert.jobs.conversion.converting import convert as convert
+    from inert.jobs.examining.comparison import diff as diff
     from inert.jobs.integrity.verification import verify as verify
     from inert.writer.saving import save as save
     from inert.writer.streaming import Writer as Writer

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 from support import W, assert_same, build, entry, posix_only, run_inert, run_python
 
 import inert
-from inert.jobs.inspection import Stats, summarise
+from inert.jobs.examining.inspection import Stats, summarise
 from inert.jobs.metadata import edit_metadata
 
 
@@ -146,10 +146,10 @@ def test_a_batch_gives_what_its_tensors_give_alone(tmp_path, monkeypatch, dtype)
         rows += [astuple(t.stats or Stats()) for t in summarise(tmp_path / "a", stats=True).tensors]
         return [report.unchanged, *(cell for row in rows for cell in row)]
 
-    monkeypatch.setattr("inert.jobs.model._BATCH_BYTES", 2000)
+    monkeypatch.setattr("inert.jobs.examining.model._BATCH_BYTES", 2000)
     batched = reports()
     for module in ("comparison", "statistics"):
-        monkeypatch.setattr(f"inert.jobs.{module}.SMALL_BYTES", 0)
+        monkeypatch.setattr(f"inert.jobs.examining.{module}.SMALL_BYTES", 0)
     assert batched == [pytest.approx(c, 1e-12, 0) if type(c) is float else c for c in reports()]
 
 

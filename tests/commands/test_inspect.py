@@ -9,7 +9,7 @@ from support import W, linux_only, run_inert, run_python
 import inert
 from inert.cli.terminal import wide_table
 from inert.cli.tree import fold
-from inert.jobs.inspection import summarise
+from inert.jobs.examining.inspection import summarise
 
 
 def test_a_large_model_fits_a_screen(path):

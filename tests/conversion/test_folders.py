@@ -125,7 +125,7 @@ def test_a_checkpoint_with_an_unusual_name(tmp_path):
 
 
 def test_inspect_and_diff_take_every_kind_of_source(model, tmp_path):
-    from inert.jobs.inspection import summarise
+    from inert.jobs.examining.inspection import summarise
 
     shards = write(tmp_path / "shards", sharded(STATE))
     save_file(STATE | {"c": STATE["c"] + 1}, tmp_path / "other.safetensors", {"format": "pt"})

@@ -12,7 +12,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from inert.errors import FormatError, TensorError
 from inert.format.dtypes import BY_NAME
 from inert.jobs.containers import strided
-from inert.storage.local import LocalFile
+from inert.storage.local.file import LocalFile
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 

@@ -108,6 +108,6 @@ def test_replicas_that_share_host_memory_can_be_donated(tmp_path):
 
 def test_pread_maps_nothing_for_columns(tmp_path, monkeypatch):
     inert.save(VALUES, tmp_path)
-    monkeypatch.delattr("inert.storage.system.map_file")
+    monkeypatch.delattr("inert.storage.system.paging.map_file")
     array = inert.load(tmp_path, "jax", sharding=on(None, "y"), backend="pread")["matrix"]
     np.testing.assert_array_equal(array, VALUES["matrix"])

@@ -16,7 +16,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 
 import inert
 from inert.distributed import StorageReader, StorageWriter
-from inert.storage import system
+from inert.storage.system import descriptors
 
 SHAPES = {
     "even": ((24, 12), torch.float32),
@@ -214,7 +214,7 @@ def test_columns_load_from_a_url(ranks, server):
 
 
 def fail_to_save(mesh, folder, fault):
-    state, odd, write = spread(weights(1), mesh, "rows"), mesh.get_rank() == 2, system.write_at
+    state, odd, write = spread(weights(1), mesh, "rows"), mesh.get_rank() == 2, descriptors.write_at
     if fault == "full disk" and odd:
         write = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
     elif fault == "lost writes" and odd:
@@ -228,7 +228,7 @@ def fail_to_save(mesh, folder, fault):
     elif fault == "partial":
         state["sum"] = DTensor.from_local(torch.ones(2), mesh, [Partial()])
     failing = pytest.raises(dcp.CheckpointException)
-    with mock.patch.object(system, "write_at", write), failing as caught:
+    with mock.patch.object(descriptors, "write_at", write), failing as caught:
         save(mesh, state, folder, max_shard_size=500)
     return str(caught.value)
 

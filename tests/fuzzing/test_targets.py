@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from fuzz.targets import NAMES, containers
-from inert.jobs.model import open_model
+from inert.jobs.examining.model import open_model
 
 pytestmark = pytest.mark.filterwarnings("error")
 

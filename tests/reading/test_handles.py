@@ -22,7 +22,7 @@ from support import (
 import inert
 from inert.errors import FileChangedError
 from inert.format.dtypes import DTYPES
-from inert.storage import system
+from inert.storage.system import paging
 
 TENSORS = {
     "big": np.arange(3_000_000, dtype="f4").reshape(1000, -1),
@@ -121,9 +121,9 @@ def test_what_is_mapped_and_what_is_owned(saved, monkeypatch):
     assert mapped(inert.torch.load_file(saved)["big"])
     assert not mapped(inert.load(saved)["big"]) and not mapped(inert.numpy.load_file(saved)["big"])
     assert not mapped(inert.torch.load_file(saved, backend="pread")["big"])
-    monkeypatch.setattr(system, "faults_are_fast", lambda fd: False)
+    monkeypatch.setattr(paging, "faults_are_fast", lambda fd: False)
     assert not mapped(inert.open(saved)["big"]) and mapped(inert.open(saved, backend="mmap")["big"])
-    monkeypatch.setattr(system, "map_file", lambda *a, **k: None)
+    monkeypatch.setattr(paging, "map_file", lambda *a, **k: None)
     assert_same(inert.load(saved, backend="mmap"), TENSORS)
 
 

@@ -11,8 +11,8 @@ import pytest
 from support import W, assert_same, linux_only, posix_only, windows_only
 
 import inert
-from inert.storage import system
-from inert.storage.local import LocalFile
+from inert.storage.local.file import LocalFile
+from inert.storage.system import descriptors, directory, host
 
 NEW = {"w": W}
 DATA = inert.numpy.save(NEW)
@@ -28,7 +28,7 @@ def syncs(monkeypatch):
     calls = []
     kinds = {stat.S_IFDIR: "folder", stat.S_IFREG: "file"}
     monkeypatch.setattr(
-        system, "sync_file", lambda fd: calls.append(kinds[stat.S_IFMT(os.fstat(fd).st_mode)])
+        descriptors, "sync_file", lambda fd: calls.append(kinds[stat.S_IFMT(os.fstat(fd).st_mode)])
     )
     return calls
 
@@ -43,13 +43,13 @@ def test_new_and_replacing_saves_leave_one_file(path, platform):
 
 def test_partial_reads_and_writes_are_resumed(path, monkeypatch):
     monkeypatch.setattr(
-        system,
+        descriptors,
         "write_some",
         lambda fd, b: os.write(fd, bytes(b[0].data if hasattr(b[0], "data") else b[0])[:5]),
     )
-    read_at = system.read_at
+    read_at = descriptors.read_at
     monkeypatch.setattr(
-        system, "read_at", lambda fd, b, at: read_at(fd, [memoryview(b[0]).cast("B")[:3]], at)
+        descriptors, "read_at", lambda fd, b, at: read_at(fd, [memoryview(b[0]).cast("B")[:3]], at)
     )
     inert.save({"a": W, "b": W}, path)
     assert_same(inert.load(path), {"a": W, "b": W})
@@ -58,7 +58,7 @@ def test_partial_reads_and_writes_are_resumed(path, monkeypatch):
 @posix_only
 @pytest.mark.parametrize("linux", [True, False])
 def test_umask_and_the_old_mode_are_honoured(path, linux, monkeypatch):
-    monkeypatch.setattr(system, "LINUX", linux and system.LINUX)
+    monkeypatch.setattr(host, "LINUX", linux and host.LINUX)
     before = os.umask(0o022)
     try:
         inert.numpy.save_file(NEW, path)
@@ -124,7 +124,7 @@ def test_a_file_system_with_no_extras_takes_a_save(path, monkeypatch):
 
     for name in ("ftruncate", "posix_fallocate", "fsync", "fchmod", "fchown", "link"):
         monkeypatch.setattr(os, name, unsupported, raising=False)
-    monkeypatch.setattr(system, "create_unnamed", lambda *_: None)
+    monkeypatch.setattr(directory, "create_unnamed", lambda *_: None)
     for _ in range(2):
         inert.save(NEW, path)
     assert path.read_bytes() == DATA
@@ -154,7 +154,7 @@ def test_a_file_that_cannot_be_removed_stops_a_save_before_any_change(tmp_path, 
 def test_a_save_outwaits_a_brief_reader(path, monkeypatch):
     path.write_bytes(b"old")
     with path.open("rb") as reader:
-        monkeypatch.setattr(system.time, "sleep", lambda _: reader.close())
+        monkeypatch.setattr(directory.time, "sleep", lambda _: reader.close())
         inert.save(NEW, path)
     assert path.read_bytes() == DATA
 
@@ -163,7 +163,7 @@ def test_threads_share_a_descriptor_that_cannot_be_reopened(path, platform):
     """As a download has, once it is in a temporary file."""
     words = np.arange(1 << 16, dtype="<u4")
     path.write_bytes(words)
-    source = LocalFile("download", fd=os.open(path, os.O_RDONLY | system.BINARY))
+    source = LocalFile("download", fd=os.open(path, os.O_RDONLY | descriptors.BINARY))
     start = threading.Barrier(8)
 
     def read_all(step):

@@ -9,12 +9,13 @@ import itertools, os, resource, shutil, signal, sys, types
 import numpy as np
 import inert
 from inert.jobs.metadata import edit_metadata
-from inert.storage import journal, system
+from inert.storage.local import journal
+from inert.storage.system import descriptors
 
 root, way, old_limit, new_limit, fault = sys.argv[1:]
 folder = os.path.join(root, "model")
 file = os.path.join(folder, "model.safetensors")
-system.sync_file = lambda fd: os.fstat(fd)  # a kill loses no cached page
+descriptors.sync_file = lambda fd: os.fstat(fd)  # a kill loses no cached page
 def version(number): return {name: np.full(300_000, number) for name in "abc"}
 def limit(text): return int(text) * 2_400_000
 

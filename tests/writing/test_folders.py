@@ -7,9 +7,9 @@ import torch
 from support import W, assert_same, posix_only, run_inert
 
 import inert
-from inert.storage import system
-from inert.storage.journal import JOURNAL_NAME
+from inert.storage.local.journal import JOURNAL_NAME
 from inert.storage.locate import folder_at
+from inert.storage.system import directory
 from inert.writer.destination import parse_size
 
 
@@ -106,7 +106,7 @@ def test_recover_keeps_a_new_file_whose_old_name_differs_in_case(tmp_path):
 
 def test_a_save_waits_for_the_swap_of_another(tmp_path):
     with ThreadPoolExecutor() as pool:
-        with system.folder_lock(str(tmp_path)):
+        with directory.folder_lock(str(tmp_path)):
             saving = pool.submit(inert.save, {"w": W}, tmp_path, durable=False)
             assert not wait([saving], 0.5).done and "model.safetensors" not in names(tmp_path)
         saving.result()

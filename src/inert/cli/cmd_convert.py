@@ -44,7 +44,7 @@ _MAX_GROUPS = 20
 def command(source: str, dest: str, json: bool, **options: Any) -> None:
     """Convert a pickle checkpoint to safetensors without running it, or reshape safetensors."""
     from inert.jobs.conversion.converting import convert
-    from inert.storage.system import named_descriptor
+    from inert.storage.system.directory import named_descriptor
 
     with progress_bar("Converting") as progress:
         report = convert(source, dest, progress=progress, **options)

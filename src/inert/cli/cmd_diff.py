@@ -9,7 +9,7 @@ from inert.cli.terminal import counted, progress_bar, show, show_json, wide_tabl
 from inert.errors import listing, quote
 
 if TYPE_CHECKING:
-    from inert.jobs.comparison import Change, Difference
+    from inert.jobs.examining.comparison import Change, Difference
 
 
 @click.command("diff", short_help="Compare two checkpoints.")
@@ -21,7 +21,7 @@ def command(a: str, b: str, json: bool) -> None:
 
     Each is a file, a model folder, a shard index or a URL, in safetensors or a pickle.
     """
-    from inert.jobs.comparison import diff
+    from inert.jobs.examining.comparison import diff
 
     with progress_bar("Comparing") as progress:
         report = diff(a, b, progress=progress)

@@ -19,7 +19,7 @@ from inert.cli.terminal import (
 )
 
 if TYPE_CHECKING:
-    from inert.jobs.inspection import Summary, TensorSummary
+    from inert.jobs.examining.inspection import Summary, TensorSummary
 
 _MAX_ROWS = 200
 _MAX_VALUE = 60
@@ -35,7 +35,7 @@ def command(source: str, tensors: bool, stats: bool, json: bool) -> None:
 
     SOURCE is a file, a model folder, a shard index or a URL, in safetensors or a pickle.
     """
-    from inert.jobs.inspection import summarise
+    from inert.jobs.examining.inspection import summarise
 
     with progress_bar("Reading") as progress:
         summary = summarise(source, stats=stats, progress=progress)

@@ -14,8 +14,8 @@ from inert.errors import UsageError
 @json_option
 def command(source: str, set_: tuple[str, ...], unset: tuple[str, ...], json: bool) -> None:
     """Show a checkpoint's metadata, or edit it atomically."""
+    from inert.jobs.examining.model import open_model
     from inert.jobs.metadata import edit_metadata
-    from inert.jobs.model import open_model
 
     if set_ or unset:
         changes = dict(map(_pair, set_))

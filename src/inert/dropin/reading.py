@@ -9,7 +9,7 @@ from inert.checkpoint.file import TensorFile
 from inert.checkpoint.mapping import Checkpoint, Slice
 from inert.checkpoint.shards import OneFile
 from inert.frameworks.registry import canonical
-from inert.storage.local import LocalFile
+from inert.storage.local.file import LocalFile
 from inert.storage.objects import BufferSource
 from inert.storage.source import Source
 

@@ -8,7 +8,7 @@ from typing import Any
 from inert.errors import SafetensorError, TensorError, also, quote
 from inert.format.dtypes import BY_NAME, header_shape
 from inert.format.tensors import RawTensor
-from inert.storage.atomic import local_sink
+from inert.storage.local.atomic import local_sink
 from inert.writer.encoding import EncodedFile
 from inert.writer.inputs import clean_metadata, lazy_tensors
 

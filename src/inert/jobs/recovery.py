@@ -1,6 +1,7 @@
 """Put right what a killed save left, on this machine or in a store."""
 
-from inert.storage import journal, remote, shared
+from inert.storage import remote
+from inert.storage.local import journal, shared
 from inert.storage.locate import is_url
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from inert.errors import UsageError, also
 from inert.storage.folder import Folder
-from inert.storage.local import LocalFile
+from inert.storage.local.file import LocalFile
 from inert.storage.sink import Sink, StreamSink
 from inert.storage.source import Source
 
@@ -45,7 +45,7 @@ def folder_at(path: str, options: Options = None) -> Folder:
         from inert.storage import remote
 
         return remote.folder_at(path, options or {})
-    from inert.storage.local_folder import LocalFolder
+    from inert.storage.local.folder import LocalFolder
 
     return LocalFolder(path)
 
@@ -70,7 +70,7 @@ def sink_at(dest: Any, options: Options = None, *, durable: bool) -> Sink:
     if is_url(path):
         folder, name = folder_around(path, options)
         return folder.create(name, durable=durable)
-    from inert.storage.atomic import local_sink
+    from inert.storage.local.atomic import local_sink
 
     return local_sink(path, durable=durable)
 

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inert.format.tensors import Buffer, blocks
-from inert.storage import parallel, system
+from inert.storage import parallel
+from inert.storage.system import paging
 
 LARGE = 16 * mmap.PAGESIZE  # from here on, rounding up to whole pages wastes little
 _COPY_BYTES = 8 << 20
@@ -35,7 +36,7 @@ class _Lease:
     """A part of a reservation, released when the last array that views it is dropped."""
 
     def __init__(self, pages: mmap.mmap, address: int, offset: int, size: int) -> None:
-        self._release = partial(system.release_pages, pages, offset, size)
+        self._release = partial(paging.release_pages, pages, offset, size)
         self.__array_interface__ = {
             "version": 3,
             "shape": (size,),
@@ -50,10 +51,10 @@ class _Lease:
 def allocate(sizes: Sequence[int]) -> list[NDArray[np.uint8]]:
     """Allocate independent byte arrays of `LARGE` sizes, side by side in shared huge pages."""
     padded = [size + -size % mmap.PAGESIZE for size in sizes]
-    pages = system.reserve_pages(sum(padded)) if sum(padded) >= system.HUGE_PAGE else None
+    pages = paging.reserve_pages(sum(padded)) if sum(padded) >= paging.HUGE_PAGE else None
     if pages is None:
         return [np.empty(size, np.uint8) for size in sizes]
-    arrays, offset, address = [], 0, system.address_of(pages)
+    arrays, offset, address = [], 0, paging.address_of(pages)
     for size, room in zip(sizes, padded, strict=True):
         arrays.append(np.asarray(_Lease(pages, address, offset, room))[:size])
         offset += room
@@ -62,14 +63,14 @@ def allocate(sizes: Sequence[int]) -> list[NDArray[np.uint8]]:
 
 def empty(shape: Sequence[int], dtype: np.dtype[Any], size: int) -> NDArray[Any]:
     """Allocate one array of `size` bytes."""
-    if size < system.HUGE_PAGE:
+    if size < paging.HUGE_PAGE:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, allocate([size])[0])
 
 
 def copy_of(array: NDArray[Any]) -> NDArray[Any]:
     """Copy an array of any strides into new row-major memory."""
-    if array.nbytes < system.HUGE_PAGE:
+    if array.nbytes < paging.HUGE_PAGE:
         return array.copy()
     out = np.empty(array.shape, array.dtype)  # in a loop, the heap's pages need no clearing
     parts = blocks(array.shape, _COPY_BYTES // 4 // array.itemsize)
@@ -81,6 +82,6 @@ def build_bytes(size: int, fill: Callable[[Buffer], None]) -> bytes:
     """Make a `bytes` object by having `fill` write into its own memory, with no second copy."""
     stream = io.BytesIO(bytes(size))  # CPython adopts the untouched zeros, and gives them back
     with stream.getbuffer() as view:
-        system.prefer_huge_pages(system.address_of(view), size)
+        paging.prefer_huge_pages(paging.address_of(view), size)
         fill(view)
     return stream.getvalue()

@@ -7,9 +7,10 @@ from typing import Any, BinaryIO
 
 from inert.errors import UsageError
 from inert.format.tensors import Buffer, flat
-from inert.storage import parallel, system
-from inert.storage.local import LocalFile
+from inert.storage import parallel
+from inert.storage.local.file import LocalFile
 from inert.storage.source import Source
+from inert.storage.system import descriptors
 
 _UNLOCKED_COPY = 64 << 10  # from this size on, a copy is worth releasing the GIL for
 
@@ -84,7 +85,7 @@ def file_object_source(file: Any) -> Source:
     if type(file).__module__ == "tempfile" and hasattr(file, "file"):
         file = file.file
     plain = type(file) in (io.BufferedReader, io.BufferedRandom)
-    if type(file.raw if plain else file) is io.FileIO and system.reads_at_offsets():
+    if type(file.raw if plain else file) is io.FileIO and descriptors.reads_at_offsets():
         file.flush()  # reads by offset share no position with the caller, or with a fork
         return LocalFile(name, fd=os.dup(file.fileno()))
     return FileObjectSource(file, name)

@@ -1,13 +1,14 @@
 """Run calls that release the GIL on a few threads."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
+
+from inert.storage.system import host
 
 Task = Callable[[], object]
 
 # Copying from memory to memory saturates well before a large machine runs out of cores.
-CORES = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 4)
+CORES = min(16, host.CORES)
 
 
 def run(tasks: Sequence[Task], workers: int = CORES) -> None:

@@ -8,8 +8,8 @@ from types import TracebackType
 from typing import Any, Self
 
 from inert.format.tensors import Buffer, flat
-from inert.storage import system
 from inert.storage.source import advance
+from inert.storage.system import descriptors
 
 
 class Sink(ABC):
@@ -75,5 +75,5 @@ class StreamSink(Sink):
 
 
 def write_all(fd: int, buffers: list[Buffer], size: int) -> None:
-    while size and (count := system.write_some(fd, buffers)) < size:
+    while size and (count := descriptors.write_some(fd, buffers)) < size:
         buffers, size = advance(buffers, count), size - count

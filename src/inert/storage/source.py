@@ -9,7 +9,7 @@ from inert.errors import FileChangedError
 from inert.format.tensors import Buffer, flat
 from inert.storage import parallel
 from inert.storage.parallel import Task
-from inert.storage.system import MAX_BUFFERS
+from inert.storage.system.descriptors import MAX_BUFFERS
 
 Piece = tuple[int, Buffer]  # an offset, and the buffer to fill from there
 CHUNK_BYTES = 4 << 20  # a multiple of every dtype's size

@@ -18,8 +18,8 @@ from inert.format.shard_index import (
     shard_names,
 )
 from inert.format.tensors import LazyTensor
-from inert.storage.atomic import PendingFile
 from inert.storage.folder import Folder
+from inert.storage.local.atomic import PendingFile
 from inert.storage.locate import Options, folder_at, is_url, path_of, sink_at
 from inert.storage.objects import BufferSource
 from inert.storage.sink import Sink

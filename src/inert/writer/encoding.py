@@ -11,7 +11,7 @@ from inert.frameworks.staging import DeviceBytes, Downloads
 from inert.storage import parallel
 from inert.storage.objects import copy_bytes
 from inert.storage.sink import Sink
-from inert.storage.system import MAX_BUFFERS
+from inert.storage.system.descriptors import MAX_BUFFERS
 
 _BATCH_BYTES = 16 << 20  # small enough for the disk to start early, and for Ctrl-C to be quick
 _WORTH_COPYING = 64 << 10  # a chunk below this is copied, to share a system call with others

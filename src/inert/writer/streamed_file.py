@@ -7,7 +7,7 @@ from functools import partial
 from inert.format.checksums import Digest, with_digests
 from inert.format.layout import ALIGNMENT, encode_header, in_file_order
 from inert.format.tensors import LazyTensor
-from inert.storage.atomic import PendingFile
+from inert.storage.local.atomic import PendingFile
 from inert.storage.sink import Sink
 from inert.writer.encoding import EncodedFile, write_data
 from inert.writer.spool import Spool, read_back

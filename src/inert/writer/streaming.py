@@ -9,7 +9,7 @@ from typing import Any, Self
 from inert.errors import TensorError, UsageError, quote
 from inert.format.shard_index import SINGLE_NAME
 from inert.format.tensors import LazyTensor
-from inert.storage.atomic import PendingFile
+from inert.storage.local.atomic import PendingFile
 from inert.storage.locate import Options, is_url, path_of
 from inert.storage.sink import Sink
 from inert.writer.destination import Destination, Shard

@@ -13,9 +13,9 @@ from inert.format.layout import encode_header, in_file_order
 from inert.format.shard_index import shard_names
 from inert.format.tensors import LazyTensor
 from inert.integrations.dcp import state
-from inert.storage import shared
-from inert.storage.atomic import PendingFile
-from inert.storage.local import LocalFile
+from inert.storage.local import shared
+from inert.storage.local.atomic import PendingFile
+from inert.storage.local.file import LocalFile
 from inert.storage.sink import Sink
 from inert.writer.destination import Destination, Shard
 from inert.writer.encoding import EncodedFile

@@ -11,7 +11,7 @@ from inert.errors import TensorError, quote
 from inert.format.boxes import Box, box_at, byte_box, fits
 from inert.format.dtypes import byte_size, header_shape
 from inert.format.tensors import LazyTensor, flat
-from inert.storage.shared import RangeWriter
+from inert.storage.local.shared import RangeWriter
 from inert.writer.inputs import lazy_tensor, tensor_name
 
 _LONG_RUN = 1 << 20

@@ -23,7 +23,7 @@ from inert.format.entry import Entry
 from inert.frameworks.torch import TORCH_DTYPES
 from inert.integrations.dcp.futures import done
 from inert.integrations.dcp.state import decode_state
-from inert.storage.local import LocalFile
+from inert.storage.local.file import LocalFile
 from inert.storage.locate import Options, path_of
 
 _SAMPLE_BYTES = 1024

@@ -16,8 +16,8 @@ from inert.integrations.dcp import state
 from inert.integrations.dcp.draft import Draft, Place
 from inert.integrations.dcp.futures import done
 from inert.integrations.dcp.items import whole_tensors, write_item
+from inert.storage.local.shared import RangeWriter, Sample
 from inert.storage.locate import is_url, path_of
-from inert.storage.shared import RangeWriter, Sample
 from inert.writer.destination import Destination
 from inert.writer.inputs import clean_metadata
 

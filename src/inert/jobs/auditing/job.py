@@ -16,7 +16,7 @@ from inert.jobs.auditing.rules import LEVELS, Hit, Level
 from inert.jobs.downloads import BOOKKEEPING
 from inert.storage import parallel
 from inert.storage.folder import Folder
-from inert.storage.local_folder import LocalFolder
+from inert.storage.local.folder import LocalFolder
 from inert.storage.locate import Options, is_url, locate
 
 _REMOTE_WORKERS = 8

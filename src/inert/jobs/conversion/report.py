@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from inert.storage.system import shell_word
+from inert.storage.system.host import shell_word
 
 _KINDS = {
     "optimizer": ("optimizer state", "get it with --key {entry}, or everything with --all"),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from inert.jobs.progress import Progress
 from inert.storage import parallel
-from inert.storage.local import LocalFile
+from inert.storage.local.file import LocalFile
 from inert.storage.source import Source, chunk_sizes
 
 CHUNK_BYTES = 512 << 10  # still in the processor's cache when it is hashed

@@ -15,8 +15,8 @@ from inert.format.shard_index import is_safetensors_index
 from inert.jobs.downloads import BOOKKEEPING, read_whole
 from inert.jobs.integrity.report import Report
 from inert.jobs.integrity.target import SIGNATURE, Target
-from inert.storage.atomic import local_sink
-from inert.storage.local import LocalFile
+from inert.storage.local.atomic import local_sink
+from inert.storage.local.file import LocalFile
 
 MAX_SIGNATURE_BYTES = 100_000_000
 CHECK = "signature"

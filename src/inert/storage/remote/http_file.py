@@ -16,11 +16,11 @@ from urllib3 import BaseHTTPResponse
 
 from inert.format.entry import MAX_HEADER_BYTES
 from inert.format.tensors import Buffer
-from inert.storage import system
-from inert.storage.local import LocalFile
+from inert.storage.local.file import LocalFile
 from inert.storage.remote.client import Client
 from inert.storage.remote.faults import PassingFault, retrying
 from inert.storage.remote.source import COPY_BYTES, HEAD_BYTES, RemoteSource, scatter_body
+from inert.storage.system import descriptors
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,20})-(\d{1,20})/(\d{1,20})", re.I)
 
@@ -70,7 +70,7 @@ class HttpFile(RemoteSource):
                 self._use_ranges = False
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             copy = self._copy or self._download()
-            if not system.reads_at_offsets():  # threads would share the file's position
+            if not descriptors.reads_at_offsets():  # threads would share the file's position
                 copy.read_run(offset, buffers, size)
                 return
         copy.read_run(offset, buffers, size)

@@ -10,7 +10,7 @@ import fsspec
 
 from inert.errors import MissingExtraError, SafetensorError, UsageError
 from inert.format.tensors import Buffer, flat
-from inert.storage.atomic import temporary_name
+from inert.storage.local.atomic import temporary_name
 from inert.storage.remote.faults import PassingFault
 from inert.storage.remote.folder import not_found
 from inert.storage.remote.interrupts import uninterrupted

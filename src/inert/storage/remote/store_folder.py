@@ -1,19 +1,17 @@
 """A folder in any store that fsspec knows."""
 
 import posixpath
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from inert.storage.folder import Folder
+from inert.storage.local.atomic import TEMPORARY_NAME
 from inert.storage.remote.folder import not_found
 from inert.storage.remote.store import Info, Store, StoreFile, StoreSink
 from inert.storage.remote.swapping import SwappingFolder
 from inert.storage.sink import Sink
 from inert.storage.source import Source
-
-_STAGED = re.compile(r"\.inert-[0-9a-f]{16}\.tmp")
 
 
 class StoreFolder(SwappingFolder):
@@ -57,14 +55,14 @@ class StoreFolder(SwappingFolder):
             fs.rm_file(self.inner(path))
 
     def is_staged(self, path: str, ticket: str) -> bool:
-        return _STAGED.fullmatch(ticket) is not None and self._exists(ticket)
+        return TEMPORARY_NAME.fullmatch(ticket) is not None and self._exists(ticket)
 
     def redeem(self, path: str, ticket: str) -> None:
         with self._store.use(self.path(path)) as fs:
             fs.mv(self.inner(ticket), self.inner(path))
 
     def sweep(self) -> None:
-        for path in filter(_STAGED.fullmatch, self.files()):
+        for path in filter(TEMPORARY_NAME.fullmatch, self.files()):
             self.remove(path)
 
     def inner(self, path: str) -> str:

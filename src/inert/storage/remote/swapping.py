@@ -20,7 +20,7 @@ from inert.format.shard_index import MAX_INDEX_BYTES, inner_path
 from inert.storage.remote.folder import RemoteFolder
 from inert.storage.remote.interrupts import uninterrupted
 from inert.storage.sink import Sink
-from inert.storage.system import shell_word
+from inert.storage.system.host import shell_word
 
 JOURNAL_NAME = ".inert-upload.json"
 

@@ -8,10 +8,10 @@ from math import prod
 import numpy as np
 
 from inert.frameworks.base import Array
-from inert.jobs.inspection import Stats
-from inert.jobs.model import SMALL_BYTES, Model, batches, has_numbers
+from inert.jobs.examining.inspection import Stats
+from inert.jobs.examining.model import SMALL_BYTES, Model, batches, has_numbers
+from inert.jobs.examining.values import decode, numbers, positions
 from inert.jobs.progress import Meter, Progress
-from inert.jobs.values import decode, numbers, positions
 from inert.storage import parallel
 
 

@@ -10,14 +10,17 @@ from operator import attrgetter
 from typing import Any, ClassVar
 
 from inert.format.tensors import Buffer
-from inert.storage import parallel, system
+from inert.storage import parallel
 from inert.storage.parallel import Task
 from inert.storage.source import Piece, Source, advance
+from inert.storage.system import descriptors, host, paging
 
 _PREFETCH_BYTES = 16 << 20
 _DISK_WORKERS = 8  # a disk needs several requests in flight, however few cores there are
 _DISK_RUN_BYTES = 32 << 20  # long enough for the kernel's read-ahead to get up to speed
-_OPEN_FLAGS = os.O_RDONLY | system.BINARY | getattr(os, "O_NONBLOCK", 0)  # a pipe must not hang
+_OPEN_FLAGS = (
+    os.O_RDONLY | descriptors.BINARY | getattr(os, "O_NONBLOCK", 0)
+)  # a pipe must not hang
 _version = attrgetter("st_ino", "st_size", "st_mtime_ns")
 
 
@@ -26,7 +29,7 @@ class _Descriptor:
 
     __slots__ = ("fd",)
     # Past this many, files are reopened for each read, and any number can be open at once.
-    KEPT = system.descriptor_share()
+    KEPT = host.descriptor_share()
     live: ClassVar[set[int]] = set()
 
     def __init__(self, fd: int) -> None:
@@ -94,7 +97,7 @@ class LocalFile(Source):
 
     def read_run(self, offset: int, buffers: list[Buffer], size: int) -> None:
         descriptor = self._descriptor or self._open()
-        while (count := system.read_at(descriptor.fd, buffers, offset)) < size:
+        while (count := descriptors.read_at(descriptor.fd, buffers, offset)) < size:
             if not count:
                 raise self.changed()
             buffers, offset, size = advance(buffers, count), offset + count, size - count
@@ -105,12 +108,12 @@ class LocalFile(Source):
     ) -> memoryview | None:
         descriptor = self._open()
         if self._fast_faults is None:
-            self._fast_faults = system.faults_are_fast(descriptor.fd)
+            self._fast_faults = paging.faults_are_fast(descriptor.fd)
         if not (self._fast_faults or insist):
             return None
         self._check(descriptor)
         skip = offset % mmap.PAGESIZE
-        pages = system.map_file(descriptor.fd, offset - skip, size + skip, sequential=sequential)
+        pages = paging.map_file(descriptor.fd, offset - skip, size + skip, sequential=sequential)
         return None if pages is None else memoryview(pages)[skip : skip + size]
 
     def prefetch(self, view: memoryview, offset: int, size: int) -> None:
@@ -120,8 +123,8 @@ class LocalFile(Source):
             return
         cold = [(at, min(_PREFETCH_BYTES, end - at)) for at in range(offset, end, _PREFETCH_BYTES)]
         if len(cold) > 4:
-            del cold[system.spare_memory() // _PREFETCH_BYTES :]
-        parallel.run([partial(system.populate, pages, *part) for part in cold], _DISK_WORKERS)
+            del cold[host.spare_memory() // _PREFETCH_BYTES :]
+        parallel.run([partial(paging.populate, pages, *part) for part in cold], _DISK_WORKERS)
 
     def peek(self) -> memoryview | None:
         if self._peeked is None:
@@ -136,7 +139,7 @@ class LocalFile(Source):
     def _is_cached(self, offset: int, size: int) -> bool:
         descriptor, step = self._open(), max(_PREFETCH_BYTES, size // 4)  # a few probes tell
         probes = range(offset + size - 1, offset, -step)
-        return all(system.is_cached(descriptor.fd, at) for at in probes)
+        return all(descriptors.is_cached(descriptor.fd, at) for at in probes)
 
     def _open(self) -> _Descriptor:
         descriptor = self._descriptor
@@ -150,7 +153,7 @@ class LocalFile(Source):
         return descriptor
 
     def _keep(self, descriptor: _Descriptor, *, always: bool = False) -> None:
-        if always or (len(descriptor.live) <= descriptor.KEPT and system.reads_at_offsets()):
+        if always or (len(descriptor.live) <= descriptor.KEPT and descriptors.reads_at_offsets()):
             self._descriptor = descriptor
 
     def _check(self, descriptor: _Descriptor) -> None:

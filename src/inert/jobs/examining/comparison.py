@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from inert.format.dtypes import Shape
-from inert.jobs.model import SMALL_BYTES, Model, batches, has_numbers, open_model
+from inert.jobs.examining.model import SMALL_BYTES, Model, batches, has_numbers, open_model
 from inert.jobs.progress import Meter, Progress
 from inert.storage import parallel
 from inert.storage.locate import Options
@@ -95,7 +95,7 @@ def _changes(old: Model, new: Model, progress: Progress | None) -> list[Change]:
             meter.advance(len(pair[0]))
 
     def compare(name: str) -> None:
-        from inert.jobs.distances import errors, same_bytes
+        from inert.jobs.examining.distances import errors, same_bytes
 
         a, b = old.lazy(name), new.lazy(name)
         if a.dtype == b.dtype and same_bytes(meter.track(a), b):
@@ -115,7 +115,10 @@ def _changes_in_batch(
     a: bytearray,
     b: bytearray,
 ) -> Iterator[Change]:
-    from inert.jobs.distances import batch_differs, batch_errors  # equal batches need no numpy
+    from inert.jobs.examining.distances import (  # equal batches need no numpy
+        batch_differs,
+        batch_errors,
+    )
 
     differs = batch_differs(a, b, starts) if dtypes[0] == dtypes[1] else repeat(True)
     comparable = all(map(has_numbers, dtypes))

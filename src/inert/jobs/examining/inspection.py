@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from inert.format.dtypes import Shape
-from inert.jobs.model import open_model
+from inert.jobs.examining.model import open_model
 from inert.jobs.progress import Progress
 
 
@@ -45,7 +45,7 @@ def summarise(source: Any, *, stats: bool = False, progress: Progress | None = N
     model = open_model(source)
     files, measured = model.files(), {}
     if stats:
-        from inert.jobs.statistics import measure
+        from inert.jobs.examining.statistics import measure
 
         measured = measure(model, progress)
     tensors = [

@@ -5,12 +5,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from inert.storage import journal, system
-from inert.storage.atomic import PendingFile
 from inert.storage.folder import Folder
-from inert.storage.local import LocalFile
+from inert.storage.local import journal
+from inert.storage.local.atomic import PendingFile
+from inert.storage.local.file import LocalFile
 from inert.storage.sink import Sink
 from inert.storage.source import Source
+from inert.storage.system import directory
 
 
 class LocalFolder(Folder):
@@ -73,8 +74,8 @@ class LocalFolder(Folder):
     ) -> None:
         pending = {name: file for name, file in new.items() if isinstance(file, PendingFile)}
         assert len(pending) == len(new), "only files from `create` can be swapped in"
-        with system.folder_lock(self.name):
+        with directory.folder_lock(self.name):
             journal.replay(self.name)
             journal.swap(self.name, pending, list(stale()), durable=durable)
         if durable:  # the folder itself may be new
-            system.sync_folder(os.path.dirname(os.path.abspath(self.name)))
+            directory.sync_folder(os.path.dirname(os.path.abspath(self.name)))

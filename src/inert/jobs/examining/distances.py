@@ -7,7 +7,7 @@ import numpy as np
 
 from inert.format.tensors import LazyTensor, flat
 from inert.frameworks.base import Array
-from inert.jobs.values import decode, numbers, positions
+from inert.jobs.examining.values import decode, numbers, positions
 
 _WHOLE = np.zeros(1, np.intp)  # the starts of an array that is one part
 

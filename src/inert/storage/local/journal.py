@@ -11,7 +11,6 @@ old or new, and `replay` only tidies up.
 
 import errno
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -20,12 +19,11 @@ import msgspec
 
 from inert.errors import FormatError
 from inert.format.shard_index import MAX_INDEX_BYTES, inner_path
-from inert.storage import system
-from inert.storage.atomic import PendingFile, temporary_name
-from inert.storage.local import LocalFile
+from inert.storage.local.atomic import TEMPORARY_NAME, PendingFile, temporary_name
+from inert.storage.local.file import LocalFile
+from inert.storage.system import directory, host
 
 JOURNAL_NAME = ".inert-swap.json"
-_TEMPORARY = re.compile(r"\.inert-[0-9a-f]{16}\.tmp")
 
 
 class _Journal(msgspec.Struct):
@@ -43,7 +41,7 @@ def swap(folder: str, new: Mapping[str, PendingFile], stale: list[str], *, durab
     journal = _Journal(1, stale, {name: temporary_name() for name in new})
     _check(folder, journal)  # never publish one that `replay` would refuse
     for name in {*stale, *new}:
-        system.require_removable(os.path.join(folder, name))
+        directory.require_removable(os.path.join(folder, name))
     sync = durable or bool(stale)
     *others, (last, last_file) = new.items()
     try:
@@ -52,7 +50,7 @@ def swap(folder: str, new: Mapping[str, PendingFile], stale: list[str], *, durab
         for name, pending in others:
             pending.park(os.path.join(folder, journal.add[name]))
         if sync:
-            system.sync_folder(folder)
+            directory.sync_folder(folder)
         last_file.park(os.path.join(folder, journal.add[last]))
         replay(folder, sync=sync)
     except BaseException:
@@ -72,7 +70,7 @@ def replay(folder: str, *, sync: bool = True) -> bool:
 
     def barrier() -> None:
         if sync:
-            system.sync_folder(folder)
+            directory.sync_folder(folder)
 
     waiting = {name: temp for name, temp in journal.add.items() if os.path.exists(at(temp))}
     committed = _committed(folder, journal)
@@ -84,26 +82,26 @@ def replay(folder: str, *, sync: bool = True) -> bool:
         for name in journal.remove if len(waiting) == len(journal.add) else ():
             if name not in one_step:
                 with suppress(FileNotFoundError):
-                    system.patiently(os.unlink, at(name))
+                    directory.patiently(os.unlink, at(name))
         for number, (name, temp) in enumerate(waiting.items(), 1):
             if number in (1, len(waiting)):
                 barrier()
-            system.patiently(os.replace, at(temp), at(name))
+            directory.patiently(os.replace, at(temp), at(name))
         barrier()
     else:
         for temp in waiting.values():
-            system.patiently(os.unlink, at(temp))
-    system.patiently(os.unlink, at(JOURNAL_NAME))
+            directory.patiently(os.unlink, at(temp))
+    directory.patiently(os.unlink, at(JOURNAL_NAME))
     return committed
 
 
 def recover(folder: str) -> bool:
     """Put right a folder whose swap was cut short. Tell whether new files were put in place."""
     os.listdir(folder)  # a mistyped path is an error, not a folder with nothing to do
-    with system.folder_lock(folder):
+    with directory.folder_lock(folder):
         finished = replay(folder)
         for name in os.listdir(folder):
-            if _TEMPORARY.fullmatch(name):  # left by a save that was killed before its swap
+            if TEMPORARY_NAME.fullmatch(name):  # left by a save that was killed before its swap
                 os.unlink(os.path.join(folder, name))
         return finished
 
@@ -111,12 +109,12 @@ def recover(folder: str) -> bool:
 def require_settled(folder: str) -> None:
     if not os.path.exists(os.path.join(folder, JOURNAL_NAME)):
         return
-    with system.folder_lock(folder):
+    with directory.folder_lock(folder):
         journal = _read(folder)
         if journal is not None and _committed(folder, journal):
             raise FormatError(
                 f"{folder}: a save was interrupted while it swapped its files in; "
-                f"nothing is lost, and `inert recover {system.shell_word(folder)}` finishes it"
+                f"nothing is lost, and `inert recover {host.shell_word(folder)}` finishes it"
             )
 
 
@@ -141,7 +139,7 @@ def _check(folder: str, journal: _Journal) -> None:
     if journal.version != 1 or not journal.add:
         raise FormatError("its version is unknown")
     weights = all(".safetensors" in n.lower() or n in journal.add for n in journal.remove)
-    if not (weights and all(map(_TEMPORARY.fullmatch, journal.add.values()))):
+    if not (weights and all(map(TEMPORARY_NAME.fullmatch, journal.add.values()))):
         raise FormatError("it lists files that inert did not write")
     root = os.path.realpath(folder)
     for name in (*journal.remove, *journal.add):

@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from inert.format.tensors import Buffer
-from inert.storage import system
-from inert.storage.atomic import PendingFile
+from inert.storage.local.atomic import PendingFile
+from inert.storage.system import descriptors
 
 _NAME = re.compile(r"\.inert-shared-[0-9a-f]{16}\.tmp")
 _WRITEBACK_BYTES = 8 << 20
@@ -58,7 +58,7 @@ class RangeWriter:
     """One process's side. Its bytes are on disk when its `with` block ends."""
 
     def __init__(self, path: str) -> None:
-        self._fd = os.open(path, os.O_WRONLY | system.BINARY)
+        self._fd = os.open(path, os.O_WRONLY | descriptors.BINARY)
         self._name = os.path.basename(path)
         self.sample: Sample | None = None
 
@@ -68,14 +68,14 @@ class RangeWriter:
     def __exit__(self, kind: object, *_: object) -> None:
         try:
             if kind is None:
-                system.sync_file(self._fd)
+                descriptors.sync_file(self._fd)
         finally:
             os.close(self._fd)
 
     def write(self, offset: int, data: memoryview) -> None:
         if self.sample is None and any(head := bytes(data[:_SAMPLE_BYTES])):
             self.sample = Sample(self._name, offset, head)
-        while (count := system.write_at(self._fd, data, offset)) < len(data):
+        while (count := descriptors.write_at(self._fd, data, offset)) < len(data):
             data, offset = data[count:], offset + count
 
     def write_long(self, offset: int, data: memoryview) -> None:
@@ -83,7 +83,7 @@ class RangeWriter:
         for at in range(0, len(data), _WRITEBACK_BYTES):
             part = data[at : at + _WRITEBACK_BYTES]
             self.write(offset + at, part)
-            system.start_writeback(self._fd, offset + at, len(part))
+            descriptors.start_writeback(self._fd, offset + at, len(part))
 
 
 def sweep(folder: str) -> None:

@@ -2,13 +2,15 @@
 
 import errno
 import os
+import re
 import stat
 from contextlib import suppress
 
 from inert.format.tensors import Buffer, flat
-from inert.storage import system
 from inert.storage.sink import Sink, StreamSink, write_all
+from inert.storage.system import descriptors, directory, host
 
+TEMPORARY_NAME = re.compile(r"\.inert-[0-9a-f]{16}\.tmp")
 _WORTH_A_HINT = 1 << 20
 
 
@@ -21,7 +23,7 @@ def local_sink(path: str, *, durable: bool) -> Sink:
     if old is not None:
         if stat.S_ISDIR(old.st_mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-        fd = system.named_descriptor(path)
+        fd = directory.named_descriptor(path)
         if fd is not None or not stat.S_ISREG(old.st_mode):
             file = open(path if fd is None else os.dup(fd), "wb")  # noqa: SIM115
             return StreamSink(file, path, owned=True)
@@ -46,15 +48,15 @@ class PendingFile(Sink):
         self._durable = durable
         self._must_sync = durable or old is not None
         self._written = 0
-        mode = 0o666 if old is None else old.st_mode & 0o600 | (0 if system.POSIX else 0o200)
+        mode = 0o666 if old is None else old.st_mode & 0o600 | (0 if host.POSIX else 0o200)
         try:
-            if (fd := system.create_unnamed(self._folder, mode)) is None:
+            if (fd := directory.create_unnamed(self._folder, mode)) is None:
                 self._temporary = os.path.join(self._folder, temporary_name())
-                flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | system.BINARY
+                flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | descriptors.BINARY
                 fd = os.open(self._temporary, flags, mode)
             self.fd = fd
             if old is not None:
-                system.copy_access(fd, old)
+                directory.copy_access(fd, old)
         except BaseException as error:
             self.discard()
             raise self._named(error) from None
@@ -64,7 +66,7 @@ class PendingFile(Sink):
 
     def expect(self, size: int) -> None:
         if size >= _WORTH_A_HINT:
-            system.preallocate(self.fd, size)
+            descriptors.preallocate(self.fd, size)
 
     def write(self, buffers: list[Buffer], size: int) -> None:
         try:
@@ -72,7 +74,7 @@ class PendingFile(Sink):
         except OSError as error:
             raise self._named(error) from None
         if self._must_sync and size >= _WORTH_A_HINT:
-            system.start_writeback(self.fd, self._written, size)
+            descriptors.start_writeback(self.fd, self._written, size)
         self._written += size
 
     def write_at(self, offset: int, buffer: Buffer) -> None:
@@ -82,17 +84,17 @@ class PendingFile(Sink):
 
     def finish(self) -> None:
         if self._must_sync and self.fd >= 0:
-            system.sync_file(self.fd)
+            descriptors.sync_file(self.fd)
 
     def park(self, path: str | None = None) -> None:
         """Close the finished file under a temporary name; at a given `path`, also disown it."""
         target = path or self._temporary or os.path.join(self._folder, temporary_name())
         if self._temporary is None:
             self._temporary = target
-            system.give_name(self.fd, target)
+            directory.give_name(self.fd, target)
         self._close()
         if path is not None:
-            system.patiently(os.replace, self._temporary, path)
+            directory.patiently(os.replace, self._temporary, path)
             self._temporary = None
 
     def share(self, name: str) -> str:
@@ -108,27 +110,27 @@ class PendingFile(Sink):
                 if not self._must_sync and os.path.lexists(self._path):  # it appeared meanwhile
                     self._must_sync = True
                     self.finish()
-                system.require_removable(self._path)
+                directory.require_removable(self._path)
                 self.park()
                 self.park(self._path)
         except OSError as error:
             raise self._named(error) from None
         if self._durable:
-            system.sync_folder(self._folder)
+            directory.sync_folder(self._folder)
 
     def discard(self) -> None:
         with suppress(OSError):
             self._close()
         if self._temporary is not None:
             with suppress(OSError):
-                system.patiently(os.unlink, self._temporary)
+                directory.patiently(os.unlink, self._temporary)
             self._temporary = None
 
     def _publish_as_new(self) -> bool:
         if self._temporary is not None:
             return False
         try:
-            system.give_name(self.fd, self._path)
+            directory.give_name(self.fd, self._path)
         except FileExistsError:
             return False
         return True

@@ -1,0 +1,1 @@
+"""`inspect` and `diff`: describe and compare checkpoints of any kind, which `model` opens."""
