@@ -18,9 +18,8 @@ from inert.storage.system import descriptors, host, paging
 _PREFETCH_BYTES = 16 << 20
 _DISK_WORKERS = 8  # a disk needs several requests in flight, however few cores there are
 _DISK_RUN_BYTES = 32 << 20  # long enough for the kernel's read-ahead to get up to speed
-_OPEN_FLAGS = (
-    os.O_RDONLY | descriptors.BINARY | getattr(os, "O_NONBLOCK", 0)
-)  # a pipe must not hang
+# Without O_NONBLOCK, opening a pipe would hang.
+_OPEN_FLAGS = os.O_RDONLY | descriptors.BINARY | getattr(os, "O_NONBLOCK", 0)
 _version = attrgetter("st_ino", "st_size", "st_mtime_ns")
 
 
