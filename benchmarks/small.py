@@ -114,6 +114,20 @@ def headers(scratch):
     inert.save(tiny(1000), path, tags)
     jobs = both(lambda s: s.safe_open(path, "np").metadata())
     yield race("`metadata()`, 1,000 tensors and 150 KB of JSON, as a LoRA has", jobs, rounds=51)
+    fields = {"dtype": "U8", "shape": [0], "data_offsets": [0, 0], "note": 1}
+    text = json.dumps(dict.fromkeys(tiny(1000), fields)).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text)
+    jobs = both(lambda s: s.safe_open(path, "np").keys())
+    note = "a promise: no duplicate keys"
+    yield race("open and list, 1,000 tensors with an unknown field", jobs, rounds=51, note=note)
+    arrays = tiny(1000)
+    addresses = {name: array.ctypes.data for name, array in arrays.items()}
+
+    def serialize(library):
+        spec = partial(library.TensorSpec, dtype="float32", shape=(8, 8), data_len=256)
+        return library.serialize({name: spec(data_ptr=at) for name, at in addresses.items()})
+
+    yield race("`TensorSpec` and `serialize`, 1,000 tiny tensors", both(serialize), rounds=51)
 
 
 def fills(scratch):
