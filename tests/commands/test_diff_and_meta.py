@@ -178,3 +178,18 @@ from inert.cli.app import main
 main()
 """
     assert run_python(code, "meta", tmp_path, "--set", "k=v") == "k=v\n"
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="a long double is a double here")
+@pytest.mark.parametrize("count", [4, 200_000])
+def test_a_norm_may_pass_the_largest_double(count):
+    a, b = (inert.numpy.save({"w": np.full(count, value)}) for value in (1e308, 0.0))
+    assert inert.diff(a, b).changed[0].relative_error == pytest.approx(1)
+
+
+def test_meta_refuses_a_file_that_fails_its_checksums(path):
+    inert.save({"w": np.ones(4)}, path, checksums=True)
+    path.write_bytes(damaged := path.read_bytes()[:-1] + b"\0")
+    done = run_inert("meta", path, "--set", "a=b")
+    assert done.returncode == 2 and "does not match its checksum" in done.stderr
+    assert path.read_bytes() == damaged

@@ -130,10 +130,9 @@ def test_an_archive_that_claims_too_much(tmp_path):
     refused(tmp_path, data[:at] + struct.pack("<I", spare + 1) + data[at + 4 :], "zip bomb")
 
 
-def test_too_many_entries_though_plain_ones_count_as_one(tmp_path):
-    numbers = b"N" * 4_000_000
-    assert len(listed(stream(ARRAY, b"](", numbers, b"e\x86"))) == 1
-    refused(tmp_path, stream(b"](", ARRAY, numbers, b"e"), "limit of 4000000 entries")
+def test_too_many_lists_though_numbers_do_not_count(tmp_path):
+    assert len(listed(stream(ARRAY, b"](]", b"N" * 4_000_000, b"e\x86"))) == 1
+    refused(tmp_path, stream(b"](", ARRAY, b"]" * 4_000_000, b"e"), "limit of 4000000 tensors")
 
 
 def test_too_many_repeats(tmp_path):

@@ -105,7 +105,7 @@ def test_scalars_and_empty_tensors(file):
 
 
 def test_a_wrong_index_names_the_tensor(file):
-    for index in (4, (0, 0, 0, 0), 1.5, "a", [0, 9]):
+    for index in (4, 2**63, (0, 0, 0, 0), 1.5, "a", [0, 9]):
         with pytest.raises(IndexError, match=r"'w' of shape \[4, 3, 5\]") as caught:
             inert.open(file).slice("w")[index]
         assert isinstance(caught.value, inert.SafetensorError)

@@ -38,7 +38,7 @@ def read_part(
             strides = [prod(shape[axis + 1 :]) * carrier.itemsize for axis in range(len(shape))]
             gather(source, offset, strides, picks, values, source.workers)
         result = _apply(values, items, framework.integers_first)
-    except IndexError as error:
+    except (IndexError, OverflowError) as error:
         message = f"{file.where(name)} of shape {list(entry.shape)}: {error}"
         raise also(IndexError, message) from None
     in_order = result.flags.c_contiguous and min(result.strides, default=0) >= 0

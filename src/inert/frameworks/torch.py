@@ -111,7 +111,9 @@ class Adapter(Framework):
 
     @classmethod
     def changed(cls, tensors: list[Any]) -> None:
-        torch.autograd.graph.increment_version(tensors)  # so that autograd notices
+        for tensor in tensors:  # one by one, as older releases of torch need
+            if not tensor.is_inference():  # so that autograd notices, as after `copy_`
+                torch.autograd.graph.increment_version(tensor)
 
     def index(self, index: Any) -> tuple[Any, ...]:
         # torch reads a short list as a tuple if it holds anything but numbers.

@@ -15,6 +15,7 @@ from inert.storage.locate import folder_around, sink_at
 from inert.storage.sink import Sink
 from inert.storage.source import chunk_sizes
 from inert.writer.destination import Destination
+from inert.writer.encoding import write_data
 from inert.writer.inputs import clean_metadata
 
 
@@ -84,6 +85,9 @@ def _rewrite(file: TensorFile, metadata: dict[str, str], sink: Sink, meter: Mete
     header, size = encode_header(tensors, metadata or None), file.source.size - file.start
     sink.expect(len(header) + size)
     sink.write([memoryview(header)], len(header))
+    if file.digests is not None:  # tensor by tensor, which checks each
+        write_data(sink, {name: meter.track(file.lazy(name)) for name in file.entries})
+        return
     for chunk in file.source.stream(file.start, chunk_sizes(size)):
         sink.write([chunk], len(chunk))
         meter.advance(len(chunk))

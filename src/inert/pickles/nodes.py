@@ -1,7 +1,6 @@
 """Look inside one value of a pickle: what it holds, under which keys, and whether that is state."""
 
 from collections.abc import Iterable
-from itertools import islice
 from math import prod
 from typing import Any, Literal, TypeAlias
 
@@ -25,7 +24,6 @@ from inert.pickles.views import Joined, Tensor, Unstorable, View, checked_shape,
 # A key of None adds nothing to the name.
 Edge: TypeAlias = tuple[str | None, Any]
 
-MAX_ENTRIES = 4_000_000  # of all dicts, lists and objects that hold more than numbers and text
 HOLDERS = frozenset({tuple, list, Record, Persistent, View, Joined, Unstorable})
 
 _DICTS = ("builtins.dict", "collections.OrderedDict", "collections.defaultdict")
@@ -78,7 +76,7 @@ def _record(record: Record, rebuilder: Rebuilder) -> Node:
         return Node("plain", [], [], None, len(pairs) // 2)
     children = _numbered(record.items or ())
     hidden: list[Edge] = [("maker", record.maker)] if type(record.maker) is Record else []
-    for position, (key, value) in _counted(entries(record)):
+    for position, (key, value) in enumerate(entries(record)):
         text = _text(key, position)
         (hidden if text == _PADDLE_NAMES else children).append((text, value))
         if type(key) in HOLDERS:
@@ -147,12 +145,7 @@ def _rejoined(children: list[Edge], values: dict[str, Any], rebuilder: Rebuilder
 
 
 def _numbered(values: Iterable[Any]) -> list[Edge]:
-    return [(str(n), value) for n, value in _counted(values)]
-
-
-def _counted(values: Iterable[Any]) -> Iterable[tuple[int, Any]]:
-    """Enumerate, but stop once the file is sure to be refused."""
-    return enumerate(islice(values, MAX_ENTRIES + 1))
+    return [(str(n), value) for n, value in enumerate(values)]
 
 
 def _unslotted(state: Any) -> Any:

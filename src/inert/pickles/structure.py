@@ -13,11 +13,12 @@ from msgspec import Struct
 from inert.errors import FormatError
 from inert.pickles.context import Context
 from inert.pickles.data import Pickle
-from inert.pickles.nodes import HOLDERS, MAX_ENTRIES, Node, look_inside
+from inert.pickles.nodes import HOLDERS, Node, look_inside
 from inert.pickles.rebuilding import Rebuilder
 from inert.pickles.views import Tensor
 
 MAX_DEPTH = 200
+MAX_HOLDERS = 4_000_000  # tensors, dicts, lists and objects
 MAX_REPEATS = 500_000  # visits to shared values, beyond one for each opcode
 MAX_UNFOLDED = 100_000_000  # the values in plain data, counting shared ones each time
 MAX_NAMES = 200_000_000  # characters
@@ -68,20 +69,20 @@ class _Walk:
         """Open each value once, and find those that lead to a tensor."""
         nodes, parents, found = self._nodes, defaultdict(list), []
         pending = deque([(root, 0)] if type(root) in HOLDERS else [])
-        entries = 0
         while pending:
             value, depth = pending.popleft()
             if (key := id(value)) in nodes:
                 continue
             self._check_depth(depth)
+            if len(nodes) + len(pending) >= MAX_HOLDERS:
+                raise FormatError(
+                    f"it has more than the limit of {MAX_HOLDERS} tensors, dicts, lists and "
+                    "objects; save the weights alone, in several files if need be"
+                )
             node = nodes[key] = look_inside(value, rebuilder)
             if node.tensor is not None:
                 found.append(key)
             edges = node.children + node.attributes
-            if (entries := entries + len(edges)) > MAX_ENTRIES:
-                raise _refusal(
-                    f"its dicts and lists pass the limit of {MAX_ENTRIES} entries in all"
-                )
             self._spend(len(edges) + node.work)
             for _, child in edges:
                 if type(child) in HOLDERS:

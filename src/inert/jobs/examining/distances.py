@@ -1,6 +1,5 @@
 """How far two tensors' values are apart: the largest error, and the relative one."""
 
-import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -18,12 +17,12 @@ def same_bytes(a: LazyTensor, b: LazyTensor) -> bool:
 
 def errors(a: LazyTensor, b: LazyTensor) -> tuple[float, float]:
     """Compare two tensors of one shape, in constant memory."""
-    largest = error_norm = norm = 0.0
+    largest, error_norm, norm = 0.0, np.zeros(1), np.zeros(1)
     for x, y in _in_step(numbers(a), numbers(b)):
-        peak, error_part, part = (float(figure[0]) for figure in _figures(x, y, _WHOLE))
-        largest = max(largest, peak)
-        error_norm, norm = math.hypot(error_norm, error_part), math.hypot(norm, part)
-    return largest, float(_relative(np.array(error_norm), np.array(norm)))
+        peak, error_part, part = _figures(x, y, _WHOLE)
+        largest = max(largest, float(peak[0]))
+        error_norm, norm = np.hypot(error_norm, error_part), np.hypot(norm, part)
+    return largest, float(_relative(error_norm, norm)[0])
 
 
 def batch_differs(a: bytearray, b: bytearray, starts: list[int]) -> list[bool]:
@@ -94,9 +93,10 @@ def _peaks_and_norms(sizes: Array, starts: Array) -> tuple[Array, Array]:
     scales = np.where(extreme, peaks, 1)  # so that squares neither overflow nor vanish
     if extreme.any():
         sizes /= np.repeat(scales, np.diff(starts, append=len(sizes)))
+        scales = scales.astype(np.longdouble)  # a norm may pass the largest double
     return peaks, np.sqrt(np.add.reduceat(np.square(sizes, out=sizes), starts)) * scales
 
 
 @np.errstate(all="ignore")
 def _relative(error_norms: Array, norms: Array) -> Array:
-    return np.where(error_norms == 0, 0.0, error_norms / norms)
+    return np.where(error_norms == 0, 0.0, error_norms / norms).astype(np.float64)
