@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 import inert
-from benchmarks.harness import Row, evict, forked, hub_model, process, race, timed
+from benchmarks.harness import Row, evict, forked, hub_model, process, race, timed, warm_memory
 
 COMPARE = """
 import sys, numpy, safetensors.numpy
@@ -54,6 +54,11 @@ def run(scratch: Path) -> Iterator[Row]:
         "inert": lambda: inert.open(one).load_into(model),
         "safetensors": lambda: safetensors.torch.load_model(model, one),
     }
-    for label, before, target in (("cached", lambda: None, 1), ("cold", partial(evict, one), 2)):
+
+    def cold():
+        evict(one)
+        warm_memory()
+
+    for label, before, target in (("cached", lambda: None, 1), ("cold", cold, 2)):
         timers = {name: timed(fill, before) for name, fill in fills.items()}
         yield race(f"`load_into` against `load_model`, 1.6 GB, {label}", timers, target)

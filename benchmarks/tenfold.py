@@ -4,13 +4,12 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import torch
 
 import inert
-from benchmarks.harness import Row, evict, forked, hub_model, race
+from benchmarks.harness import Row, evict, forked, hub_model, race, warm_memory
 from benchmarks.local import both, touch
 
 NEEDS = 20 << 30  # of memory, and of disk
@@ -31,6 +30,11 @@ def run(scratch: Path) -> Iterator[Row]:
     def fresh():
         path.unlink(missing_ok=True)
         os.sync()
+        warm_memory(8 << 30)
+
+    def cold():
+        evict(path)
+        warm_memory(17 << 30)
 
     arrays = tenfold(inert.load(hub_model("openai-community/gpt2")))
     saves = both(lambda s: s.numpy.save_file(arrays, path), forked, before=fresh)
@@ -42,6 +46,6 @@ def run(scratch: Path) -> Iterator[Row]:
         loads = both(
             lambda s, m=module: touch(getattr(s, m).load_file(path)),
             forked,
-            before=partial(evict, path),
+            before=cold,
         )
         yield race(f"{module} `load_file`, 16 GB, cold, every page touched", loads, rounds=3)
