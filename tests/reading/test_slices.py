@@ -93,6 +93,7 @@ def test_torch_s_own_spellings(file):
     assert torch.equal(part[torch.tensor([1, 0, 0, 1], dtype=torch.uint8)], whole[[0, 3]])
     assert torch.equal(part[np.array([1, 0, 0, 1], "u1")], whole[[0, 3]])
     assert torch.equal(part[torch.tensor(2), :, [1, 0]], whole[2, :, [1, 0]])
+    assert torch.equal(part[..., 1:3, ...], whole[..., 1:3, ...])
 
 
 def test_scalars_and_empty_tensors(file):

@@ -119,7 +119,10 @@ class Adapter(Framework):
         # torch reads a short list as a tuple if it holds anything but numbers.
         if isinstance(index, list) and len(index) < 32 and not all(map(_is_number, index)):
             index = tuple(index)
-        return tuple(map(_index_item, super().index(index)))
+        items = tuple(map(_index_item, super().index(index)))
+        while items and items[-1] is ...:  # it adds nothing, and torch allows one after another
+            items = items[:-1]
+        return items
 
 
 def region_of(tensor: Any) -> Region:
