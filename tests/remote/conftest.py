@@ -27,7 +27,8 @@ def other():
 
 
 @pytest.fixture
-def hub():
+def hub(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)  # it is on loopback
     yield from serving(Hub())
 
 

@@ -16,7 +16,7 @@ from remote.models import assert_same, encoded, weights
 from support import linux_only
 
 import inert
-from inert.errors import FileChangedError, FormatError
+from inert.errors import FileChangedError, FormatError, UsageError
 from inert.storage import remote
 from inert.storage.locate import folder_at, sink_at
 from inert.storage.remote.interrupts import uninterrupted
@@ -66,6 +66,33 @@ def test_saving_over_a_checkpoint_leaves_no_stale_shard(place):
         assert len(listed(*place)) == count + 1
         assert_same(inert.load(url, storage_options=options), weights(seed))
     assert listed(*place) == ["config.json", "model.safetensors"]
+
+
+def test_a_file_never_hides_a_folder_of_its_name(place):
+    url, options = place[0], {"storage_options": place[1]}
+    inert.save(weights(0), f"{url}/folder", max_shard_size=700_000, **options)
+    inert.save(weights(1), f"{url}/folder", **options)
+    with pytest.raises(FileExistsError):
+        inert.convert(encoded(2), f"{url}/folder", **options)
+    inert.save(weights(1), f"{url}/file", **options)
+    for name, limit in (("file", 700_000), ("file/", None)):
+        with pytest.raises(UsageError, match="is a file"):
+            inert.save(weights(2), f"{url}/{name}", max_shard_size=limit, **options)
+    assert listed(*place) == ["file", "folder/model.safetensors"]
+    for name in ("file", "folder"):
+        assert_same(inert.load(f"{url}/{name}", **options), weights(1))
+
+
+@pytest.mark.parametrize("marker", [False, True])
+def test_a_slash_picks_the_folder_where_a_file_has_its_name(bucket, s3_options, marker):
+    url, options = f"s3://{bucket}/m", {"storage_options": s3_options}
+    inert.save(weights(0), f"{url}/", **options)
+    fsspec.filesystem("s3", **s3_options).pipe(url, b"" if marker else encoded(1))
+    if marker:
+        inert.save(weights(0), url, max_shard_size=700_000, **options)
+    else:
+        assert_same(inert.load(url, **options), weights(1))
+    assert_same(inert.load(f"{url}/", **options), weights(0))
 
 
 def cut_short(patch, kind, steps):

@@ -2,9 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, TypeAlias
 
 from inert.storage.sink import Sink
 from inert.storage.source import Source
+
+Occupant: TypeAlias = Literal["file", "folder"] | None
 
 
 class Folder(ABC):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from inert.errors import UsageError, also
-from inert.storage.folder import Folder
+from inert.storage.folder import Folder, Occupant
 from inert.storage.local.file import LocalFile
 from inert.storage.sink import Sink, StreamSink
 from inert.storage.source import Source
@@ -48,6 +48,15 @@ def folder_at(path: str, options: Options = None) -> Folder:
     from inert.storage.local.folder import LocalFolder
 
     return LocalFolder(path)
+
+
+def occupant_of(path: str, options: Options = None) -> Occupant:
+    """Tell what a destination holds now."""
+    if is_url(path):
+        from inert.storage import remote
+
+        return remote.occupant_of(path, options or {})
+    return "folder" if os.path.isdir(path) else "file" if os.path.isfile(path) else None
 
 
 def folder_around(path: str, options: Options = None) -> tuple[Folder, str]:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,7 +20,7 @@ from inert.format.shard_index import (
 from inert.format.tensors import LazyTensor
 from inert.storage.folder import Folder
 from inert.storage.local.atomic import PendingFile
-from inert.storage.locate import Options, folder_at, is_url, path_of, sink_at
+from inert.storage.locate import Options, folder_at, is_url, occupant_of, path_of, sink_at
 from inert.storage.objects import BufferSource
 from inert.storage.sink import Sink
 from inert.storage.source import Source, chunk_sizes
@@ -55,7 +55,8 @@ class Layout(NamedTuple):
     def owns(self, path: str) -> bool:
         """Tell whether a loader could take the file for part of this checkpoint."""
         shard = rf"{re.escape(self.stem + self.variant)}(-\d{{5,}}-of-\d{{5,}})?\.safetensors"
-        return path == self.index_path or re.fullmatch(shard, path) is not None
+        older_index = f"{self.stem}.safetensors{self.variant}.index.json"
+        return path in (self.index_path, older_index) or re.fullmatch(shard, path) is not None
 
     def arrange(self, shards: list[tuple[Content, dict[str, int]]]) -> dict[str, Content]:
         """Name shards, given with their tensors' sizes, and add the index that several need."""
@@ -80,19 +81,29 @@ class Destination:
         self._durable = durable
         self._options = storage_options
         self.limit = None if max_shard_size is None else parse_size(max_shard_size)
-        self.folder: Folder | None = None
         path = path_of(dest)
         self.is_local = path is not None and not is_url(path)
-        if path is not None and (path.endswith(("/", os.sep)) or os.path.isdir(path)):
-            self.folder = folder_at(path, storage_options)
-        elif path is not None and path.lower().endswith(".index.json"):
-            raise UsageError(f"{path} names an index, not a place for tensors; give its folder")
-        elif self.limit is not None:
-            if path is None or path.lower().endswith(".safetensors") or os.path.isfile(path):
-                raise UsageError(
-                    f"shards need a folder, and {path or dest!r} is a file; give a folder"
-                )
-            self.folder = folder_at(path, storage_options)
+        self.folder = None if path is None else self._folder_at(path)
+        if self.folder is None and self.limit is not None:
+            raise UsageError(f"shards need a folder, and {path or dest!r} is a file; give a folder")
+
+    def _folder_at(self, path: str) -> Folder | None:
+        """Give None if the path stands for one file."""
+        if not path:
+            raise UsageError("the destination is an empty path; give a file or a folder")
+        is_named = path.lower().endswith(".safetensors")
+        found = None if is_named and not self.is_local else occupant_of(path, self._options)
+        if found != "folder" and not path.endswith(("/", os.sep)):
+            if path.lower().endswith(".index.json"):
+                raise UsageError(f"{path} names an index, not a place for tensors; give its folder")
+            if is_named or self.limit is None:
+                return None
+        folder = folder_at(path, self._options)
+        if found == "file":  # an object store would keep both, and readers would find the file
+            raise UsageError(
+                f"this save needs a folder, and {folder.name} is a file; remove it, or give another"
+            )
+        return folder
 
     def write(
         self, tensors: Mapping[str, LazyTensor], metadata: Mapping[str, str] | None, checksums: bool
@@ -166,13 +177,7 @@ class Destination:
             files = self.folder.files()
         except FileNotFoundError:
             return []
-        listed: Iterable[str] = ()
-        if INDEX_NAME in files:
-            with suppress(FormatError, FileNotFoundError):  # a broken index is replaced too
-                raw = self.folder.file(INDEX_NAME).read(0, MAX_INDEX_BYTES)
-                listed = {
-                    name for name in decode_index(raw).values() if name.endswith(".safetensors")
-                }
+        listed = shards_in(self.folder, INDEX_NAME) if INDEX_NAME in files else set()
         shards = [name for name in files if SHARD_NAME.fullmatch(name) or name in listed]
         return list(dict.fromkeys([n for n in (INDEX_NAME, SINGLE_NAME) if n in files] + shards))
 
@@ -180,6 +185,16 @@ class Destination:
     def _old(self) -> str | None:
         """Name a file that is replaced, whose access a file with a new name takes."""
         return next(reversed(self.stale()), None)
+
+
+def shards_in(folder: Folder, index: str) -> set[str]:
+    """Name the safetensors that an index lists, whatever they are called."""
+    try:
+        listed = decode_index(folder.file(index).read(0, MAX_INDEX_BYTES)).values()
+    except (FormatError, FileNotFoundError):  # a broken index is replaced too
+        return set()
+    parent = index[: index.rfind("/") + 1]
+    return {parent + name for name in listed if name.endswith(".safetensors")}
 
 
 def sizes_of(tensors: Mapping[str, LazyTensor]) -> dict[str, int]:

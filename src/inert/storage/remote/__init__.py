@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from inert.errors import missing_extra
 from inert.storage import locate as local
-from inert.storage.folder import Folder
+from inert.storage.folder import Folder, Occupant
 from inert.storage.remote.folder import RemoteFolder
 from inert.storage.remote.redaction import redact
 from inert.storage.source import Source
@@ -24,6 +24,12 @@ def folder_at(url: str, options: Mapping[str, Any]) -> Folder:
     if (path := local_path(url)) is not None:
         return local.folder_at(path)
     return _kind(url)(url, options)
+
+
+def occupant_of(url: str, options: Mapping[str, Any]) -> Occupant:
+    if (path := local_path(url)) is not None:
+        return local.occupant_of(path)
+    return _kind(url).occupant_of(url, options)
 
 
 def folder_around(url: str, options: Mapping[str, Any]) -> tuple[Folder, str]:

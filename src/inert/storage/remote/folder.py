@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from inert.errors import UsageError, listing
-from inert.storage.folder import Folder
+from inert.storage.folder import Folder, Occupant
 from inert.storage.remote.redaction import redact
 from inert.storage.sink import Sink
 from inert.storage.source import Source
@@ -20,6 +20,11 @@ class RemoteFolder(Folder):
     @abstractmethod
     def locate(cls, url: str, options: Mapping[str, Any]) -> Source | Folder:
         """Give the file or the folder that `url` is, or raise `FileNotFoundError`."""
+
+    @classmethod
+    def occupant_of(cls, url: str, options: Mapping[str, Any]) -> Occupant:
+        """Tell what a save to `url` would meet. A place that is read-only is not asked."""
+        return None
 
     @staticmethod
     def split(url: str) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from inert.storage.folder import Folder
+from inert.storage.folder import Folder, Occupant
 from inert.storage.local.atomic import TEMPORARY_NAME
 from inert.storage.remote.folder import not_found
 from inert.storage.remote.store import Info, Store, StoreFile, StoreSink
@@ -26,9 +26,21 @@ class StoreFolder(SwappingFolder):
         folder = cls(url, options)
         store = folder._store
         info = store.info(store.root, folder.name)
-        if info["type"] == "directory":
+        # An object store may have a file and a folder of one name, and a slash picks the folder.
+        if info["type"] == "directory" or (url.endswith("/") and folder.files(recursive=True)):
             return folder
         return cls.file_kind(store, store.root, folder.name, info)
+
+    @classmethod
+    def occupant_of(cls, url: str, options: Mapping[str, Any]) -> Occupant:
+        folder = cls(url, options)
+        try:
+            info = folder._store.info(folder._store.root, folder.name)
+        except (FileNotFoundError, PermissionError):  # a drop box takes files, but shows none
+            return None
+        if info["type"] == "directory":
+            return "folder"
+        return "file" if info["size"] else None  # some tools mark a folder with an empty object
 
     @staticmethod
     def split(url: str) -> tuple[str, str]:
