@@ -196,6 +196,18 @@ def test_load_into_fills_or_refuses(kit, path):
             inert.open(path).load_into(targets)
 
 
+@pytest.mark.skipif("paddle" not in HERE, reason="runs in Paddle's own process")
+@pytest.mark.parametrize("copied", [False, True])
+def test_load_into_fills_a_paddle_layer(path, copied):
+    kit = kit_of("paddle")
+    layer = sys.modules["paddle"].nn.Linear(3, 4, bias_attr=False)
+    if copied:
+        layer.register_state_dict_hook(lambda state: {k: v.clone() for k, v in state.items()})
+    inert.save(arrays := {"weight": sample("F32", (3, 4))}, path)
+    inert.open(path).load_into(layer)
+    assert_same(kit, {"weight": layer.weight}, arrays)
+
+
 def test_a_wrong_device_is_refused_at_once(kit, path):
     inert.save({"w": np.ones(1)}, path)
     with pytest.raises(UsageError, match="toaster"):

@@ -130,3 +130,44 @@ def test_overlapping_targets_must_agree():
     assert torch.equal(target, values)
     with pytest.raises(TensorError, match="shares memory"):
         opened({"a": values, "b": values}).load_into({"a": target, "b": target.T})
+
+
+class Scaled(nn.Linear):
+    """Keeps state that its state dict holds only a copy of."""
+
+    scale = 1.0
+
+    def get_extra_state(self):
+        return torch.tensor(self.scale)
+
+    def set_extra_state(self, state):
+        self.scale = state.item()
+
+
+def test_a_module_takes_in_the_copies_in_its_state_dict():
+    old, new = (nn.Sequential(Scaled(2, 2), nn.BatchNorm1d(2)) for _ in range(2))
+    old[0].scale = 5.0
+    assert opened(old.state_dict()).load_into(new) == ([], [])
+    assert new[0].scale == 5.0
+    assert_same(new.state_dict(), old.state_dict())
+    opened({"0._extra_state": torch.tensor(7.0)}).load_into(new, strict=False)
+    assert new[0].scale == 7.0 and torch.equal(new[0].weight, old[0].weight)
+
+
+def test_any_holder_of_state_takes_it_in():
+    class Holder:
+        def state_dict(self):
+            return {"w": np.zeros(2)}
+
+        def load_state_dict(self, state):
+            self.values = state["w"].tolist()
+
+    opened({"w": np.ones(2)}).load_into(holder := Holder())
+    assert holder.values == [1, 1]
+
+
+def test_a_plain_module_is_filled_once():
+    model = nn.Sequential(*[nn.BatchNorm1d(2)] * 2)
+    model.register_load_state_dict_post_hook(lambda *_: pytest.fail("it was loaded again"))
+    opened({name: value + 1 for name, value in model.state_dict().items()}).load_into(model)
+    assert model[1].weight.tolist() == [2, 2]

@@ -137,15 +137,17 @@ class Checkpoint(Mapping[str, Any]):
     def load_into(self, tensors: Any, strict: bool = True) -> "Unmatched":
         """Fill a mapping of existing tensors, or a module's state dict, with no second copy."""
         from inert.checkpoint.filling import fill
+        from inert.frameworks.modules import hand_back
 
-        if not isinstance(tensors, Mapping):
-            if not hasattr(tensors, "state_dict"):
-                raise UsageError(
-                    f"load_into takes a dict or a module, not {type(tensors).__name__}"
-                )
-            tensors = tensors.state_dict()
         homes = {name: file for file in self.files() for name in file.entries}
-        return fill(self.name, homes, tensors, strict=strict)
+        if isinstance(tensors, Mapping):
+            return fill(self.name, homes, tensors, strict=strict)
+        if not hasattr(tensors, "state_dict"):
+            raise UsageError(f"load_into takes a dict or a module, not {type(tensors).__name__}")
+        state = tensors.state_dict()
+        unmatched = fill(self.name, homes, state, strict=strict)
+        hand_back(tensors, state, homes)
+        return unmatched
 
     # For the layers above: the checkpoint's parts.
 
