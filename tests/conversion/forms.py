@@ -118,3 +118,15 @@ def command(*args, prelude=""):
     code = f"{prelude}\nfrom inert.cli.app import main\nmain()"
     words = [sys.executable, "-c", code, *map(str, args)]
     return subprocess.run(words, capture_output=True, text=True, check=False)
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 import torch
-from conversion.forms import assert_same, command, saved
+from conversion.forms import assert_same, command, contents, saved, write
 from safetensors.torch import load_file, save_file
 from support import posix_only, windows_only
 
@@ -14,18 +14,6 @@ import inert
 from inert.errors import FormatError, TensorError, UsageError
 
 STATE = {"a": torch.rand(100), "b": torch.rand(100), "c": torch.rand(100)}
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    return folder
-
-
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 def sharded(state):

@@ -114,7 +114,7 @@ def test_a_checkpoint_named_like_an_index(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no /dev/stdout")
 def test_the_report_stays_out_of_piped_output(tmp_path):
     (tmp_path / "source").write_bytes(saved({"w": torch.tensor([65], dtype=torch.uint8)}))
-    done = command("convert", tmp_path / "source", "/dev/stdout", "--force")
+    done = command("convert", tmp_path / "source", "/dev/stdout")
     assert inert.load(done.stdout.encode())["w"].tolist() == [65]
     assert "1 tensor" in done.stderr
 

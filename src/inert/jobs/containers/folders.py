@@ -11,8 +11,9 @@ from inert.storage.folder import Folder
 from inert.storage.source import Source
 
 _NAME = re.compile(
-    r"(?P<stem>.+?)(?P<variant>\.\w+)?\.(?P<kind>safetensors|bin|pt|pth|pdparams)"
-    r"(?P<index>\.index(?P<late_variant>\.\w+)?\.json)?",
+    # model.non-ema has a variant, and Llama-3.1-8B has none.
+    r"(?P<stem>.+?)(?P<variant>\.\w+|(?<=model)\.[\w-]+)?\.(?P<kind>safetensors|bin|pt|pth|pdparams)"
+    r"(?P<index>(?P<before>\.[\w-]+)?\.index(?P<after>\.[\w-]+)?\.json)?",
     re.IGNORECASE,
 )
 _LOADED_PICKLE = re.compile(r"\w*pytorch_model|adapter_model", re.IGNORECASE)
@@ -53,9 +54,7 @@ def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
         is_pickle = name["kind"].lower() != "safetensors"
         if name["index"] or not is_pickle or _LOADED_PICKLE.fullmatch(name["stem"]):
             shards = read_index(file_inside(folder, path)).values() if name["index"] else ()
-            stem = re.sub(r"(?i)pytorch_model$", "model", name["stem"], count=1)
-            stem = name["stem"] if name["stem"].startswith("diffusion_") else stem
-            variant = name["variant"] or name["late_variant"] or ""
+            stem, variant = _new_name(name)
             weights = Weights(path, frozenset(parent + s for s in shards), parent + stem, variant)
             ranked.append(((is_pickle, bool(name["index"])), weights))
     listed = {shard for _, weights in ranked for shard in weights.shards}
@@ -65,6 +64,25 @@ def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
             best.setdefault((weights.stem, weights.variant), weights)
     _require_indexes(folder, files, {weights.path.rpartition("/")[0] for weights in best.values()})
     return sorted(best.values()) or _only_container(folder, files)
+
+
+def lone_weights(path: str) -> Weights:
+    """Name a file or index that is given by itself: as in a folder, if a library loads its name."""
+    name = _NAME.fullmatch(re.split(r"[/\\]", path)[-1])
+    if name is None or NUMBERED.search(name[0]):
+        return Weights(path)
+    is_loaded = name["kind"].lower() == "safetensors" and name["stem"] == "model"
+    if is_loaded or name["stem"] in ("pytorch_model", "diffusion_pytorch_model", "adapter_model"):
+        return Weights(path, frozenset(), *_new_name(name))
+    return Weights(path)
+
+
+def _new_name(name: re.Match[str]) -> tuple[str, str]:
+    """Give the stem and the variant under which a library looks for safetensors."""
+    stem = name["stem"]
+    if not stem.startswith("diffusion_"):
+        stem = re.sub(r"(?i)pytorch_model$", "model", stem, count=1)
+    return stem, name["variant"] or name["before"] or name["after"] or ""
 
 
 def _require_indexes(folder: Folder, files: list[str], served: set[str]) -> None:

@@ -1,5 +1,6 @@
 """Find the files of the checkpoint that a user's source names."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -31,7 +32,7 @@ class Files:
 
 def place_of(source: Any, options: Options) -> Place:
     path = path_of(source)
-    if path is not None and is_index(path):
+    if path is not None and is_index(path) and not os.path.isdir(path):
         folder, name = folder_around(path, options)
         folder.settle()
         file = folder.file(name)

@@ -13,7 +13,7 @@ from inert.storage.source import Source
 _BOOKKEEPING = re.compile(r"(?:^|/)(?:\.git|\.cache|\.inert-[^/]*)(?:/|$)")
 _PICKLE = "a pickle, or an archive that may hold one"
 _BY_NAME = {
-    r".*\.index(\.\w+)?\.json": "an old index",
+    r".*\.index(\.[\w-]+)?\.json": "an old index",
     r".*\.(sig|asc|minisig|sigstore|sigstore\.json)": "a signature of the old files",
     r"((sha\d*|md5|b[23])sums?|checksums?)(\.\w+)?|.*\.(sha\d*|md5|b3)(sums?)?": (
         "a checksum list of the old files"

@@ -10,7 +10,7 @@ from inert.checkpoint.shards import OneFile, Shards
 from inert.errors import UsageError, also, listing
 from inert.format.tensors import LazyTensor
 from inert.jobs.containers.checkpoints import Allowance, Listing, Named, list_pickled
-from inert.jobs.containers.folders import Weights, find_weights
+from inert.jobs.containers.folders import Weights, find_weights, lone_weights
 from inert.jobs.containers.locating import Files, Place, files_at, place_of
 from inert.jobs.conversion.ahead import ReadAhead
 from inert.jobs.conversion.companions import companions
@@ -55,10 +55,12 @@ def convert(
     )
     allowed = 0 if allow_size is None else parse_size(allow_size)
     place = place_of(source, storage_options)
-    if isinstance(place, Folder) and (path := path_of(dest)) is not None:
+    if isinstance(place, Folder) and (path := path_of(dest)):
         is_file = path.lower().endswith(".safetensors")
         dest = path if is_file or path.endswith("/") else f"{path}/"
-    output = Output(dest, max_shard_size, storage_options, force=force)
+    output = Output(dest, max_shard_size, storage_options)
+    if not force:
+        output.require_free(place[0].path(place[1]) if isinstance(place, tuple) else place.name)
     report = Conversion()
     inputs, copies = _inputs(place, output, report)
     protected = [place.name] if isinstance(place, Folder) else []
@@ -86,8 +88,8 @@ def convert(
 
 class _Input(NamedTuple):
     files: Files
-    folder: Folder | None = None
-    weights: Weights = Weights("")
+    folder: Folder | None
+    weights: Weights
 
 
 def _inputs(
@@ -95,9 +97,9 @@ def _inputs(
 ) -> tuple[list[_Input], dict[str, Source]]:
     """Find the checkpoints to convert and the files to copy."""
     if isinstance(place, Source):
-        return [_Input(Files(place.name, [place]))], {}
+        return [_Input(Files(place.name, [place]), None, lone_weights(place.name))], {}
     if isinstance(place, tuple):
-        return [_Input(files_at(*place), place[0], Weights(place[1]))], {}
+        return [_Input(files_at(*place), place[0], lone_weights(place[1]))], {}
     paths = place.files(recursive=True)
     found = find_weights(place, paths)
     if not found:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import takewhile
@@ -14,9 +15,10 @@ from inert.format.tensors import LazyTensor
 from inert.jobs.containers.folders import require_inside
 from inert.jobs.containers.parts import naming
 from inert.storage.folder import Folder
-from inert.storage.locate import Options, folder_around, path_of
+from inert.storage.locate import Options, folder_around, folder_at, path_of
 from inert.storage.source import Source
-from inert.writer.destination import Content, Destination, Layout, sizes_of
+from inert.storage.system.directory import named_descriptor
+from inert.writer.destination import Content, Destination, Layout, shards_in, sizes_of
 from inert.writer.encoding import EncodedFile
 
 
@@ -32,15 +34,20 @@ class Part(NamedTuple):
 class Output(Destination):
     """A destination for several checkpoints and their companions, which spares the source."""
 
-    def __init__(
-        self, dest: Any, max_shard_size: int | str | None, options: Options, *, force: bool
-    ) -> None:
+    def __init__(self, dest: Any, max_shard_size: int | str | None, options: Options) -> None:
         super().__init__(dest, max_shard_size, True, options)
         self._path = path_of(dest)
         self._layouts: list[Layout] = []
-        if self._path is not None and not force and self._exists(self._path):
-            name = self.folder.name if self.folder else self._path.partition("?")[0]
-            raise also(FileExistsError, errno.EEXIST, "It exists; add --force to replace it", name)
+
+    def require_free(self, source: str) -> None:
+        """Refuse a destination that has something to lose."""
+        if self._path is None or not self._exists(self._path):
+            return
+        self._protect([source], [self._path])  # which --force would not cure
+        name, cause = self._path.partition("?")[0], "It exists; add --force to replace it"
+        if self.folder is not None:
+            name, cause = self.folder.name, "The folder is not empty; add --force to write into it"
+        raise also(FileExistsError, errno.EEXIST, cause, name)
 
     def write_all(
         self, parts: list[Part], copies: Mapping[str, Source], sources: list[str]
@@ -67,15 +74,22 @@ class Output(Destination):
             return self.swap_in(files)
 
     def stale(self) -> list[str]:
+        """Look only where checkpoints go: the rest of a destination may be vast, or not ours."""
         assert self.folder is not None
-        old = [p for p in _present(self.folder) if any(one.owns(p) for one in self._layouts)]
-        return sorted(old, key=lambda path: not path.endswith(".json"))  # an index goes first
+        present = []
+        for parent in sorted({one.stem[: one.stem.rfind("/") + 1] for one in self._layouts}):
+            inner = folder_at(self.folder.path(parent), self._options) if parent else self.folder
+            present += [parent + name for name in _present(inner)]
+        old = {path for path in present if any(one.owns(path) for one in self._layouts)}
+        for index in [path for path in old if path.endswith(".json")]:
+            old |= shards_in(self.folder, index).intersection(present)
+        return sorted(old, key=lambda path: (not path.endswith(".json"), path))  # an index first
 
     def _exists(self, path: str) -> bool:
-        if self.folder is not None:  # an empty folder has nothing to lose
-            return bool(_present(self.folder))
-        if self.is_local:
-            return os.path.lexists(path)
+        if self.is_local:  # an empty folder has nothing to lose
+            return any(files for *_, files in os.walk(path)) if self.folder else _holds_data(path)
+        if self.folder is not None:
+            return bool(_present(self.folder, recursive=True))
         folder, name = folder_around(path, self._options)
         with suppress(FileNotFoundError):
             return folder.file(name) is not None
@@ -128,8 +142,17 @@ def _identity(path: str) -> object:
         return path
 
 
-def _present(folder: Folder) -> list[str]:
+def _holds_data(path: str) -> bool:
+    """Tell a file from a pipe, a terminal or /dev/stdout, which are written straight through."""
     try:
-        return folder.files(recursive=True)
+        mode = os.stat(path).st_mode
+    except OSError:
+        return os.path.lexists(path)
+    return not (stat.S_ISFIFO(mode) or stat.S_ISCHR(mode)) and named_descriptor(path) is None
+
+
+def _present(folder: Folder, *, recursive: bool = False) -> list[str]:
+    try:
+        return folder.files(recursive=recursive)
     except FileNotFoundError:
         return []
