@@ -284,3 +284,9 @@ def test_a_remote_folder_gives_the_same_findings(tmp_path):
 @pytest.mark.parametrize("prefix", [b"I010\n", b"I5\0x\n", b"L5\0x\n", b"F1.5\0x\n", b"Np1\0x\n"])
 def test_a_call_after_a_number_that_only_c_reads_is_found(tmp_path, prefix):
     assert "pickle-import" in rules(write(tmp_path, {"notes.txt": prefix + CALL}))
+
+
+def test_a_missing_shard_shows_without_an_index(tmp_path):
+    first, second = (f"model-0000{n}-of-00002.safetensors" for n in (1, 2))
+    assert rules(write(tmp_path, {first: WEIGHTS})) == {"broken-file"}
+    assert rules(tmp_path / first) == rules(write(tmp_path, {second: WEIGHTS})) == set()

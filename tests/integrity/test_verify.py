@@ -253,3 +253,10 @@ def test_the_companions_that_macos_writes_are_ordinary_files(model, run):
 def test_a_link_through_a_file_is_named(model):
     (model / "link").symlink_to("config.json/x")
     assert found(model, structure_only=True) == {("missing", "link")}
+
+
+def test_shards_without_an_index_get_a_note(model):
+    assert "no index" not in str(inert.verify(model, structure_only=True).notes)
+    (model / INDEX).unlink()
+    report = inert.verify(model, structure_only=True)
+    assert report.ok and "no index lists the shards" in report.notes[0]

@@ -11,6 +11,7 @@ MAX_INDEX_BYTES = 100_000_000
 SINGLE_NAME = "model.safetensors"
 INDEX_NAME = "model.safetensors.index.json"
 SHARD_NAME = re.compile(r"model-\d{5,}-of-\d{5,}\.safetensors")
+_NUMBERED = re.compile(r"(.*-)(\d{5})(-of-(\d{5})\b.*)")
 # transformers and diffusers put a variant's name, such as fp16, on either side of `index`.
 _ANY_INDEX = re.compile(r"\.safetensors(\.[\w-]+)?\.index(\.[\w-]+)?\.json\Z", re.IGNORECASE)
 
@@ -23,6 +24,14 @@ def shard_names(count: int) -> list[str]:
     if count == 1:
         return [SINGLE_NAME]
     return [f"model-{number:05}-of-{count:05}.safetensors" for number in range(1, count + 1)]
+
+
+def neighbours(path: str) -> list[str]:
+    """Name the shards before and after a numbered one, for when it has no index."""
+    if (match := _NUMBERED.fullmatch(path)) is None:
+        return []
+    number, count = int(match[2]), int(match[4])
+    return [f"{match[1]}{n:05}{match[3]}" for n in (number - 1, number + 1) if 0 < n <= count]
 
 
 def encode_index(weight_map: Mapping[str, str], total_size: int) -> bytes:

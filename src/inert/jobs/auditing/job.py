@@ -10,7 +10,7 @@ from typing import Any
 
 from inert.errors import UsageError, quote
 from inert.jobs.auditing.files import FileAudit, audit_file
-from inert.jobs.auditing.relations import check_copies, check_index, check_pipeline
+from inert.jobs.auditing.relations import check_copies, check_index, check_numbering, check_pipeline
 from inert.jobs.auditing.report import AuditReport, Finding, Ignored
 from inert.jobs.auditing.rules import LEVELS, Hit, Level
 from inert.jobs.downloads import BOOKKEEPING
@@ -109,5 +109,5 @@ def _relate(files: dict[str, FileAudit], *, whole: bool) -> None:
             file.add(check_index(path, file.weight_map, files if whole else None))
         if file.pipeline is not None:
             file.add(check_pipeline(path, file.pipeline, files))
-    for path, hit in check_copies(files):
+    for path, hit in (*check_copies(files), *check_numbering(files if whole else {})):
         files[path].add([hit])

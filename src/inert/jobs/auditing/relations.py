@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from inert.errors import FormatError, listing, quote
-from inert.format.shard_index import inner_path
+from inert.format.shard_index import inner_path, neighbours
 from inert.jobs.auditing.files import FileAudit
 from inert.jobs.auditing.rules import Hit
 from inert.jobs.downloads import BOOKKEEPING
@@ -44,6 +44,16 @@ def check_index(
         elif file and file.tensors is not None and (lost := set(tensors) - file.tensors):
             evidence = f"the shard {quote(shard)} does not hold {listing(sorted(lost), 5)}"
             yield Hit("broken-file", evidence, place)
+
+
+def check_numbering(files: Mapping[str, FileAudit]) -> Iterator[tuple[str, Hit]]:
+    """Find the gaps among numbered shards, in the folders that have no index to tell."""
+    indexed = {posixpath.dirname(path) for path, file in files.items() if file.weight_map}
+    for path, file in files.items():
+        if file.tensors is not None and posixpath.dirname(path) not in indexed:
+            for other in neighbours(path):
+                if other not in files:
+                    yield path, Hit("broken-file", f"the shard {quote(other)} is missing")
 
 
 def _place(tensor: str) -> str:

@@ -66,6 +66,8 @@ def check_signature(
 ) -> None:
     library = _library()
     model, path = _paths(target, signature)
+    if signature is None and not path.is_file() and path.with_name(SIGNATURE).is_file():
+        path = path.with_name(SIGNATURE)
     config = library.verifying.Config()
     try:
         config.use_elliptic_key_verifier(public_key=key)
@@ -90,12 +92,21 @@ def check_signature(
     except Exception as error:  # a damaged signature can fail in any of several libraries
         cause = quote(str(error)) if str(error) else type(error).__name__
         if str(error).startswith("Signature mismatch"):  # it is genuine, but of other contents
+            _require_same_kind(target, path, signed)
             cause = "the files are not those that were signed"
             _name_differences(target, signed, hashing.hash(model), serialization, report)
         report.add("signature", path.name, f"it does not verify: {cause}; do not use the model")
         return
     covered = {_file_of(part, target, serialization) for part in signed}
     report.checked[CHECK] = sorted(covered & target.files.keys())
+
+
+def _require_same_kind(target: Target, signature: Path, signed: dict[str, str]) -> None:
+    """A folder's signature never fits one of its files, and that is no sign of tampering."""
+    is_of_file = all(part.partition(":")[0] == "." for part in signed)
+    if is_of_file == target.is_folder:
+        kind = "file" if is_of_file else "folder"
+        raise UsageError(f"{signature}: this signature is of a {kind}; verify that {kind}")
 
 
 def _name_differences(

@@ -1,20 +1,17 @@
 """Check that safetensors files are well formed, and that their indexes agree with them."""
 
 import posixpath
-import re
 
 from inert.checkpoint.file import TensorFile
 from inert.checkpoint.shards import read_index
 from inert.errors import FormatError, listing, quote
 from inert.format.header import LENGTH_BYTES
-from inert.format.shard_index import is_safetensors_index
+from inert.format.shard_index import is_safetensors_index, neighbours
 from inert.jobs.downloads import is_mac_companion
 from inert.jobs.integrity.report import Report
 from inert.jobs.integrity.target import Target
 
 CHECK = "structure"
-
-_NUMBERED = re.compile(r"(.*-)(\d{5})(-of-(\d{5})\b.*)")
 
 
 def check_structure(target: Target, report: Report) -> dict[str, TensorFile]:
@@ -46,7 +43,11 @@ def check_structure(target: Target, report: Report) -> dict[str, TensorFile]:
                 detail = f"it and {quote(shard)} disagree about {listing(disputed)}"
                 report.add("invalid", path, f"{detail}; fetch the whole checkpoint again")
     if target.is_folder:
-        for path in sorted({n for lone in files.keys() - shards for n in _neighbours(lone)}):
+        if lone := sorted(filter(neighbours, files.keys() - shards)):
+            report.notes.append(
+                f"no index lists the shards {listing(lone, 3)}; most loaders need one"
+            )
+        for path in sorted({other for shard in lone for other in neighbours(shard)}):
             if target.find(path) is None:
                 report.add("missing", path, "the other shards' names call for it; fetch it")
     report.checked[CHECK] = sorted([*files, *indexes])
@@ -65,11 +66,3 @@ def _shards_of(index: str, target: Target, report: Report) -> dict[str, set[str]
             report.add("missing", path, f"{quote(index)} lists this shard; fetch it")
         shards[path] = names
     return shards
-
-
-def _neighbours(path: str) -> list[str]:
-    """Name the shards before and after a numbered one, which lost its index."""
-    if (match := _NUMBERED.fullmatch(path)) is None:
-        return []
-    number, count = int(match[2]), int(match[4])
-    return [f"{match[1]}{n:05}{match[3]}" for n in (number - 1, number + 1) if 0 < n <= count]

@@ -15,7 +15,7 @@ from inert.storage.source import Source
 
 SIGNATURE = "model.sig"
 
-_INDEX = re.compile(r"\.index(\.\w+)?\.json$", re.IGNORECASE)
+_INDEX = re.compile(r"\.index(\.[\w-]+)?\.json$", re.IGNORECASE)
 
 
 class Target:
