@@ -1,8 +1,10 @@
 """What a message advises is something that the user can do."""
 
+import os
+
 import pytest
 import torch
-from support import run_inert
+from support import posix_only, run_inert
 
 
 def test_a_mistyped_command_gets_a_suggestion():
@@ -25,3 +27,20 @@ def test_an_option_that_only_convert_has_is_named_as_such(tmp_path):
     assert "--exclude; only `inert convert` has such options" in done.stderr
     run_inert("convert", "a.pt", "a.safetensors", "--exclude", "big", cwd=tmp_path)
     assert run_inert("inspect", "a.safetensors", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [("inert con", "plain,convert"), ("inert convert --dtype b", "plain,bf16")],
+)
+def test_completion(words, offered):
+    asking = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    done = run_inert(env=os.environ | asking | {"_INERT_COMPLETE": "bash_complete"})
+    assert done.stdout.split() == [offered]
+
+
+@posix_only
+def test_a_closed_stdout_still_gives_the_status(path):
+    path.touch()
+    done = run_inert("hash", path, preexec_fn=lambda: os.close(1))
+    assert (done.returncode, done.stderr) == (0, "")

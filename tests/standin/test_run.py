@@ -30,6 +30,7 @@ def folder(tmp_path):
         ["report.py"],
         ["--", "report.py"],
         ["-u", "report.py"],
+        ["-Xfaulthandler", "report.py"],
         ["-m", "report"],
         ["-c", REPORT],
         [sys.executable, "report.py"],
@@ -84,3 +85,7 @@ def test_a_python_without_inert_runs_until_it_wants_safetensors(tmp_path):
     done = run(*INERT_RUN, python, "-c", "print('started'); import safetensors")
     assert done.stdout.strip() == "started"
     assert "install inert in that environment" in done.stderr
+
+
+def test_help_is_ours_only_as_the_first_word():
+    assert "Usage: inert run" in output(*INERT_RUN, "-h")

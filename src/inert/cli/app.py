@@ -72,6 +72,9 @@ def app() -> None:
 def main() -> None:
     gc.set_threshold(50_000)  # a command makes many objects and few cycles
     atexit.register(gc.freeze)  # or the last collection would take a tenth of a short command
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:  # closed by whoever wants only the exit status
+            setattr(sys, stream, open(os.devnull, "w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="inert", windows_expand_args=False)  # globs here match tensors, not files

@@ -14,6 +14,7 @@ from inert.cli.terminal import counted, human_bytes, progress_bar, show, show_js
 if TYPE_CHECKING:
     from inert.jobs.conversion.report import Conversion
 
+_DTYPES = ("f16", "bf16", "f32", "f64")
 _MAX_NAMES = 4
 _MAX_NAME = 80
 _MAX_GROUPS = 20
@@ -24,7 +25,12 @@ _MAX_GROUPS = 20
 @click.argument("dest", type=PATH)
 @click.option("--key", metavar="PATH", help="Convert this entry, such as ema or model.encoder.")
 @click.option("--all", is_flag=True, help="Keep every tensor, under dotted names.")
-@click.option("--dtype", metavar="DTYPE", help="Cast floats to f16, bf16, f32 or f64.")
+@click.option(
+    "--dtype",
+    metavar="DTYPE",
+    shell_complete=lambda _, __, typed: [dtype for dtype in _DTYPES if dtype.startswith(typed)],
+    help=f"Cast floats to one of {', '.join(_DTYPES)}.",
+)
 @click.option(
     "--keep-dtype", metavar="GLOB", multiple=True, help="Leave these out of --dtype's cast."
 )

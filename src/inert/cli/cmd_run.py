@@ -5,11 +5,16 @@ import click
 from inert.cli.options import PATH
 
 
-# Everything from the program's name on is the program's, options included.
+class _Verbatim(click.Command):
+    """Gives the program every word: click would find its own -h in -Xfaulthandler."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_ours = bool(args) and args[0] in ("--", *ctx.help_option_names)
+        return super().parse_args(ctx, args if is_ours else ["--", *args])
+
+
 @click.command(
-    "run",
-    short_help="Run a program with inert in the place of safetensors.",
-    context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False},
+    "run", cls=_Verbatim, short_help="Run a program with inert in the place of safetensors."
 )
 @click.argument("program", type=PATH, nargs=-1, required=True)
 def command(program: tuple[str, ...]) -> None:
