@@ -290,3 +290,11 @@ def test_a_missing_shard_shows_without_an_index(tmp_path):
     first, second = (f"model-0000{n}-of-00002.safetensors" for n in (1, 2))
     assert rules(write(tmp_path, {first: WEIGHTS})) == {"broken-file"}
     assert rules(tmp_path / first) == rules(write(tmp_path, {second: WEIGHTS})) == set()
+
+
+def test_shards_counted_from_zero_beside_another_model(tmp_path):
+    names = [f"model.fp16-0000{n}-of-00003.safetensors" for n in range(3)]
+    other = {INDEX: {"weight_map": {"w": "a.safetensors"}}, "a.safetensors": WEIGHTS}
+    assert rules(write(tmp_path, other | dict.fromkeys(names, WEIGHTS))) == set()
+    (tmp_path / names[2]).unlink()
+    assert rules(tmp_path) == {"broken-file"}

@@ -28,6 +28,8 @@ def shards(index, pattern):
         ("adapter_model.bin", "adapter_model.safetensors"),
         ("diffusion_pytorch_model.fp16.bin", "diffusion_pytorch_model.fp16.safetensors"),
         ("pytorch_model-00001-of-00002.bin", "model.safetensors"),
+        ("adapter_model.ckpt", "adapter_model.safetensors"),
+        ("diffusion_pytorch_model.v1.5.bin", "diffusion_pytorch_model.v1.5.safetensors"),
         ("model.final.pt", "model.safetensors"),
         ("last.ckpt", "model.safetensors"),
     ],
@@ -63,7 +65,7 @@ def test_a_version_number_is_no_variant(tmp_path):
     assert "Llama-3.1-8B.safetensors.index.json" in contents(tmp_path / "out")
 
 
-def test_force_removes_the_shards_that_the_old_index_lists(tmp_path):
+def test_force_removes_shards_that_spell_the_suffix_twice(tmp_path):
     out = write(tmp_path, shards("model.safetensors.index.json", "model.safetensors{}.safetensors"))
     inert.convert(saved(STATE), out, force=True)
     assert list(contents(out)) == ["model.safetensors"]
@@ -81,6 +83,15 @@ def test_other_subfolders_need_not_be_readable(tmp_path, monkeypatch, force):
         patch.setattr(os, "scandir", scandir)
         inert.convert(saved(STATE), tmp_path, force=force)
     assert list(contents(tmp_path)) == ["model.safetensors"]
+
+
+def test_a_file_url_is_its_path(tmp_path):
+    source = write(tmp_path / "a b", {"model.safetensors": save(STATE)})
+    with pytest.raises(UsageError, match="would change the source"):
+        inert.convert(source, source.as_uri(), include="a", force=True)
+    inert.convert(source.as_uri(), (tmp_path / "out").as_uri())
+    assert_same(inert.load((tmp_path / "out").as_uri(), "torch"), STATE)
+    assert command("recover", source.as_uri()).returncode == 0
 
 
 def test_an_empty_path_is_refused(tmp_path):

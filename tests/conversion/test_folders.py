@@ -104,6 +104,18 @@ def test_safetensors_win_over_a_pickle_beside_them(model, tmp_path):
     assert list(load_file(tmp_path / "out/model.safetensors")) == ["new"]
 
 
+def test_of_shards_and_a_file_diffusers_takes_the_shards(tmp_path):
+    from diffusers import UNet1DModel
+
+    source, sizes = tmp_path / "unet", ["1GB", "1MB"]
+    for size in sizes:  # the second save leaves the first one's file
+        UNet1DModel().save_pretrained(source, max_shard_size=size)
+    assert (source / "diffusion_pytorch_model.safetensors").exists()
+    inert.convert(source, tmp_path / "out")
+    old, new = (UNet1DModel.from_pretrained(tmp_path / name) for name in ("unet", "out"))
+    assert_same(new.state_dict(), old.state_dict())
+
+
 def test_a_checkpoint_with_an_unusual_name(tmp_path):
     source = write(tmp_path / "in", {"best.ckpt": saved(STATE), "optimizer.pt": saved(STATE)})
     inert.convert(source, tmp_path / "out")

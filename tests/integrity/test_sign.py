@@ -192,13 +192,10 @@ def test_what_cannot_be_done_exits_2(signed, keys, tmp_path, run, monkeypatch):
 
 
 def test_a_folder_s_signature_is_no_alarm_for_one_file(signed, keys, run):
-    for options in ([], ["--signature", signed / "model.sig"]):
-        status, _, errors = run("verify", signed / SHARD, "--key", keys[1], *options)
-        assert status == 2 and "signature is of a folder" in errors
-    assert (
-        run("sign", signed / SHARD, "--key", keys[0], "--signature", signed / "model.sig")[0] == 0
-    )
-    assert found(signed / SHARD, key=keys[1]) == set()
-    assert "signature is of a file" in run("verify", signed, "--key", keys[1])[2]
-    flip(signed / SHARD)
-    assert ("changed", SHARD) in found(signed / SHARD, key=keys[1])
+    file, signature = signed / SHARD, signed / "model.sig"
+    assert "needs the folder and --key" in str(inert.verify(file, structure_only=True).notes)
+    for options, cure in [({}, "the whole folder"), ({"signature": signature}, "that folder")]:
+        (problem,) = inert.verify(file, key=keys[1], **options).problems
+        assert f"verify {cure}" in problem.detail
+    assert run("sign", file, "--key", keys[0], "--signature", signature)[0] == 0
+    assert "verify that file" in run("verify", signed, "--key", keys[1])[1]

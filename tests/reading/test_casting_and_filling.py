@@ -171,3 +171,29 @@ def test_a_plain_module_is_filled_once():
     model.register_load_state_dict_post_hook(lambda *_: pytest.fail("it was loaded again"))
     opened({name: value + 1 for name, value in model.state_dict().items()}).load_into(model)
     assert model[1].weight.tolist() == [2, 2]
+
+
+def test_a_module_that_renames_its_own_tensors():
+    class Wrapper(nn.Sequential):
+        def state_dict(self):
+            return self[0].state_dict()
+
+        def load_state_dict(self, state):
+            pytest.fail("it was loaded again")
+
+    model = Wrapper(nn.Linear(1, 1, bias=False))
+    opened({"weight": torch.full((1, 1), 3.0)}).load_into(model)
+    assert model[0].weight.item() == 3
+
+
+def test_copies_that_are_not_stored_or_not_taken_in():
+    class Halved(nn.Linear):
+        def state_dict(self):
+            return {"weight": self.weight.half(), "bias": self.bias.half(), "b": self.bias.half()}
+
+    model = Halved(1, 1)
+    weight, stored = model.weight.item(), {"bias": torch.ones(1), "b": torch.ones(1)}
+    assert opened(stored).load_into(model, strict=False) == (["weight"], ["b"])
+    assert (model.weight.item(), model.bias.item()) == (weight, 1)
+    with pytest.raises(TensorError, match="only copies of 'b'"):
+        opened(stored | {"weight": torch.ones(1, 1)}).load_into(model)

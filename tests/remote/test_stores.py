@@ -76,7 +76,7 @@ def test_a_file_never_hides_a_folder_of_its_name(place):
         inert.convert(encoded(2), f"{url}/folder", **options)
     inert.save(weights(1), f"{url}/file", **options)
     for name, limit in (("file", 700_000), ("file/", None)):
-        with pytest.raises(UsageError, match="is a file"):
+        with pytest.raises(UsageError, match="a file has this"):
             inert.save(weights(2), f"{url}/{name}", max_shard_size=limit, **options)
     assert listed(*place) == ["file", "folder/model.safetensors"]
     for name in ("file", "folder"):
@@ -89,10 +89,30 @@ def test_a_slash_picks_the_folder_where_a_file_has_its_name(bucket, s3_options, 
     inert.save(weights(0), f"{url}/", **options)
     fsspec.filesystem("s3", **s3_options).pipe(url, b"" if marker else encoded(1))
     if marker:
-        inert.save(weights(0), url, max_shard_size=700_000, **options)
-    else:
-        assert_same(inert.load(url, **options), weights(1))
-    assert_same(inert.load(f"{url}/", **options), weights(0))
+        inert.save(weights(1), url, **options)
+    assert_same(inert.load(url, **options), weights(1))
+    assert_same(inert.load(f"{url}/", **options), weights(int(marker)))
+
+
+@pytest.mark.parametrize("name", ["m", "m[1]", "m.safetensors"])
+def test_a_pipeline_replaces_another(place, tmp_path, name):
+    url, options = f"{place[0]}/{name}", {"storage_options": place[1]}
+    for seed, limit in enumerate([None, 700_000]):
+        for part in ("unet", "vae"):
+            inert.save(weights(seed), f"{tmp_path}/{part}/")
+        inert.convert(tmp_path, f"{url}/", max_shard_size=limit, force=True, **options)
+        assert_same(inert.load(f"{url}/vae", **options), weights(seed))
+    assert len(listed(url, place[1])) == 8
+    inert.save(weights(2), url, **options)
+    assert_same(inert.load(f"{url}/model.safetensors", **options), weights(2))
+
+
+def test_the_source_is_known_under_another_scheme(bucket, s3_options):
+    inert.save(weights(), f"s3://{bucket}/m/", storage_options=s3_options)
+    with pytest.raises(UsageError, match="would change the source"):
+        inert.convert(
+            f"s3a://{bucket}/m", f"s3://{bucket}/m", force=True, storage_options=s3_options
+        )
 
 
 def cut_short(patch, kind, steps):

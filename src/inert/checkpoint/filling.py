@@ -13,6 +13,7 @@ from inert.format.entry import Entry
 from inert.format.tensors import Buffer
 from inert.frameworks import registry
 from inert.frameworks.base import Region, Target
+from inert.frameworks.modules import hand_back
 from inert.frameworks.sharing import holders, overlapping
 
 
@@ -75,6 +76,19 @@ def fill(
                 "values disagree and have overwritten it; load only one of them"
             )
     return unmatched
+
+
+def fill_module(
+    checkpoint: str, homes: Mapping[str, TensorFile], module: Any, *, strict: bool
+) -> Unmatched:
+    state = module.state_dict()
+    missing, unexpected = fill(checkpoint, homes, state, strict=strict)
+    if (ignored := hand_back(module, state, homes)) and strict:
+        raise TensorError(
+            f"{checkpoint}: the module gives only copies of {listing(ignored)}, and does not load "
+            "them under those names; strict=False allows that"
+        )
+    return Unmatched(missing, unexpected + ignored)
 
 
 def _require_fit(target: Target, entry: Entry) -> None:

@@ -136,18 +136,14 @@ class Checkpoint(Mapping[str, Any]):
 
     def load_into(self, tensors: Any, strict: bool = True) -> "Unmatched":
         """Fill a mapping of existing tensors, or a module's state dict, with no second copy."""
-        from inert.checkpoint.filling import fill
-        from inert.frameworks.modules import hand_back
+        from inert.checkpoint.filling import fill, fill_module
 
         homes = {name: file for file in self.files() for name in file.entries}
         if isinstance(tensors, Mapping):
             return fill(self.name, homes, tensors, strict=strict)
         if not hasattr(tensors, "state_dict"):
             raise UsageError(f"load_into takes a dict or a module, not {type(tensors).__name__}")
-        state = tensors.state_dict()
-        unmatched = fill(self.name, homes, state, strict=strict)
-        hand_back(tensors, state, homes)
-        return unmatched
+        return fill_module(self.name, homes, tensors, strict=strict)
 
     # For the layers above: the checkpoint's parts.
 

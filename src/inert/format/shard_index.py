@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from inert.errors import FormatError, quote
 from inert.format.text import parse_json
@@ -26,12 +26,14 @@ def shard_names(count: int) -> list[str]:
     return [f"model-{number:05}-of-{count:05}.safetensors" for number in range(1, count + 1)]
 
 
-def neighbours(path: str) -> list[str]:
-    """Name the shards before and after a numbered one, for when it has no index."""
+def missing_neighbours(path: str, exists: Callable[[str], object]) -> list[str]:
+    """Name the absent shards just before and after a numbered one, for when it has no index."""
     if (match := _NUMBERED.fullmatch(path)) is None:
         return []
     number, count = int(match[2]), int(match[4])
-    return [f"{match[1]}{n:05}{match[3]}" for n in (number - 1, number + 1) if 0 < n <= count]
+    names = {n: f"{match[1]}{n:05}{match[3]}" for n in (0, number - 1, number + 1)}
+    last = count - 1 if exists(names[0]) else count  # some publishers count from zero
+    return [name for n, name in names.items() if 0 < n <= last and not exists(name)]
 
 
 def encode_index(weight_map: Mapping[str, str], total_size: int) -> bytes:

@@ -17,8 +17,16 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(?:://|::[a-z]+://)")
 
 
 def path_of(place: object) -> str | None:
-    """Give the path or URL that `place` is, if it is one."""
-    return os.fsdecode(place) if isinstance(place, str | os.PathLike) else None
+    """Give the path or URL that `place` is, if it is one. A file:// URL becomes its path."""
+    if not isinstance(place, str | os.PathLike):
+        return None
+    path = os.fsdecode(place)
+    if "://" in path and path.lower().startswith(("file:///", "file://localhost/")):
+        from urllib.parse import urlsplit
+        from urllib.request import url2pathname
+
+        return url2pathname(urlsplit(path).path)
+    return path
 
 
 def is_url(path: str) -> bool:

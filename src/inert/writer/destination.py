@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -54,7 +54,8 @@ class Layout(NamedTuple):
 
     def owns(self, path: str) -> bool:
         """Tell whether a loader could take the file for part of this checkpoint."""
-        shard = rf"{re.escape(self.stem + self.variant)}(-\d{{5,}}-of-\d{{5,}})?\.safetensors"
+        number = r"(\.safetensors)?-\d{5,}-of-\d{5,}"  # some publishers spell the suffix twice
+        shard = rf"{re.escape(self.stem + self.variant)}({number})?\.safetensors"
         older_index = f"{self.stem}.safetensors{self.variant}.index.json"
         return path in (self.index_path, older_index) or re.fullmatch(shard, path) is not None
 
@@ -91,17 +92,16 @@ class Destination:
         """Give None if the path stands for one file."""
         if not path:
             raise UsageError("the destination is an empty path; give a file or a folder")
-        is_named = path.lower().endswith(".safetensors")
-        found = None if is_named and not self.is_local else occupant_of(path, self._options)
+        found = occupant_of(path, self._options)
         if found != "folder" and not path.endswith(("/", os.sep)):
             if path.lower().endswith(".index.json"):
                 raise UsageError(f"{path} names an index, not a place for tensors; give its folder")
-            if is_named or self.limit is None:
+            if self.limit is None or path.lower().endswith(".safetensors"):
                 return None
         folder = folder_at(path, self._options)
         if found == "file":  # an object store would keep both, and readers would find the file
             raise UsageError(
-                f"this save needs a folder, and {folder.name} is a file; remove it, or give another"
+                f"{folder.name}: a file has this folder's name; remove it, or give another name"
             )
         return folder
 
@@ -177,7 +177,13 @@ class Destination:
             files = self.folder.files()
         except FileNotFoundError:
             return []
-        listed = shards_in(self.folder, INDEX_NAME) if INDEX_NAME in files else set()
+        listed: Iterable[str] = ()
+        if INDEX_NAME in files:
+            with suppress(FormatError, FileNotFoundError):  # a broken index is replaced too
+                raw = self.folder.file(INDEX_NAME).read(0, MAX_INDEX_BYTES)
+                listed = {
+                    name for name in decode_index(raw).values() if name.endswith(".safetensors")
+                }
         shards = [name for name in files if SHARD_NAME.fullmatch(name) or name in listed]
         return list(dict.fromkeys([n for n in (INDEX_NAME, SINGLE_NAME) if n in files] + shards))
 
@@ -185,16 +191,6 @@ class Destination:
     def _old(self) -> str | None:
         """Name a file that is replaced, whose access a file with a new name takes."""
         return next(reversed(self.stale()), None)
-
-
-def shards_in(folder: Folder, index: str) -> set[str]:
-    """Name the safetensors that an index lists, whatever they are called."""
-    try:
-        listed = decode_index(folder.file(index).read(0, MAX_INDEX_BYTES)).values()
-    except (FormatError, FileNotFoundError):  # a broken index is replaced too
-        return set()
-    parent = index[: index.rfind("/") + 1]
-    return {parent + name for name in listed if name.endswith(".safetensors")}
 
 
 def sizes_of(tensors: Mapping[str, LazyTensor]) -> dict[str, int]:

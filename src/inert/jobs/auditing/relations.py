@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from inert.errors import FormatError, listing, quote
-from inert.format.shard_index import inner_path, neighbours
+from inert.format.shard_index import inner_path, missing_neighbours
 from inert.jobs.auditing.files import FileAudit
 from inert.jobs.auditing.rules import Hit
 from inert.jobs.downloads import BOOKKEEPING
@@ -47,13 +47,16 @@ def check_index(
 
 
 def check_numbering(files: Mapping[str, FileAudit]) -> Iterator[tuple[str, Hit]]:
-    """Find the gaps among numbered shards, in the folders that have no index to tell."""
-    indexed = {posixpath.dirname(path) for path, file in files.items() if file.weight_map}
+    """Find the gaps among numbered shards that have no index to tell."""
+    listed = {
+        posixpath.join(posixpath.dirname(path), shard)
+        for path, file in files.items()
+        for shard in set(map(str, (file.weight_map or {}).values()))
+    }
     for path, file in files.items():
-        if file.tensors is not None and posixpath.dirname(path) not in indexed:
-            for other in neighbours(path):
-                if other not in files:
-                    yield path, Hit("broken-file", f"the shard {quote(other)} is missing")
+        if file.tensors is not None and path not in listed:
+            for other in missing_neighbours(path, files.__contains__):
+                yield path, Hit("broken-file", f"the shard {quote(other)} is missing")
 
 
 def _place(tensor: str) -> str:

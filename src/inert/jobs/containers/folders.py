@@ -16,6 +16,7 @@ _NAME = re.compile(
     r"(?P<index>(?P<before>\.[\w-]+)?\.index(?P<after>\.[\w-]+)?\.json)?",
     re.IGNORECASE,
 )
+_USUAL = "model", "safetensors"
 _LOADED_PICKLE = re.compile(r"\w*pytorch_model|adapter_model", re.IGNORECASE)
 _TRAINER_FILE = re.compile(r"training_args|optimizer|scheduler|scaler|rng_state")
 
@@ -45,7 +46,8 @@ def require_inside(folder: Folder, path: str) -> None:
 def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
     """Where a model is there twice, take what `from_pretrained` would."""
     files = [path for path in files if not is_hidden(path)]
-    ranked: list[tuple[tuple[bool, bool], Weights]] = []
+    ranked: list[tuple[tuple[bool, int], Weights]] = []
+    present = set(files)
     for path in files:
         parent = path[: path.rfind("/") + 1]
         name = _NAME.fullmatch(path, len(parent))
@@ -56,7 +58,9 @@ def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
             shards = read_index(file_inside(folder, path)).values() if name["index"] else ()
             stem, variant = _new_name(name)
             weights = Weights(path, frozenset(parent + s for s in shards), parent + stem, variant)
-            ranked.append(((is_pickle, bool(name["index"])), weights))
+            # Where an earlier save left both, diffusers takes the shards and the others the file.
+            is_first = name["stem"].startswith("diffusion_") and weights.shards <= present
+            ranked.append(((is_pickle, 0 if not name["index"] else -1 if is_first else 1), weights))
     listed = {shard for _, weights in ranked for shard in weights.shards}
     best: dict[tuple[str, str], Weights] = {}
     for _, weights in sorted(ranked):
@@ -68,11 +72,11 @@ def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
 
 def lone_weights(path: str) -> Weights:
     """Name a file or index that is given by itself: as in a folder, if a library loads its name."""
-    name = _NAME.fullmatch(re.split(r"[/\\]", path)[-1])
-    if name is None or NUMBERED.search(name[0]):
-        return Weights(path)
-    is_loaded = name["kind"].lower() == "safetensors" and name["stem"] == "model"
-    if is_loaded or name["stem"] in ("pytorch_model", "diffusion_pytorch_model", "adapter_model"):
+    base = re.split(r"[/\\]", path)[-1]
+    first, name = base.partition(".")[0], None if NUMBERED.search(base) else _NAME.fullmatch(base)
+    if first in ("diffusion_pytorch_model", "adapter_model"):  # never in a base model's place
+        return Weights(path, frozenset(), *(_new_name(name) if name else (first, "")))
+    if name and (name["stem"] == "pytorch_model" or (name["stem"], name["kind"]) == _USUAL):
         return Weights(path, frozenset(), *_new_name(name))
     return Weights(path)
 

@@ -18,8 +18,10 @@ from inert.storage.folder import Folder
 from inert.storage.locate import Options, folder_around, folder_at, path_of
 from inert.storage.source import Source
 from inert.storage.system.directory import named_descriptor
-from inert.writer.destination import Content, Destination, Layout, shards_in, sizes_of
+from inert.writer.destination import Content, Destination, Layout, sizes_of
 from inert.writer.encoding import EncodedFile
+
+_ALIASES = {"s3a": "s3", "gcs": "gs", "az": "abfs"}
 
 
 class Part(NamedTuple):
@@ -74,16 +76,16 @@ class Output(Destination):
             return self.swap_in(files)
 
     def stale(self) -> list[str]:
-        """Look only where checkpoints go: the rest of a destination may be vast, or not ours."""
+        old = [path for path in self._near() if any(one.owns(path) for one in self._layouts)]
+        return sorted(old, key=lambda path: not path.endswith(".json"))  # an index goes first
+
+    def _near(self) -> list[str]:
+        """List where checkpoints go: the rest of a disk may be vast, or not ours to read."""
         assert self.folder is not None
-        present = []
-        for parent in sorted({one.stem[: one.stem.rfind("/") + 1] for one in self._layouts}):
-            inner = folder_at(self.folder.path(parent), self._options) if parent else self.folder
-            present += [parent + name for name in _present(inner)]
-        old = {path for path in present if any(one.owns(path) for one in self._layouts)}
-        for index in [path for path in old if path.endswith(".json")]:
-            old |= shards_in(self.folder, index).intersection(present)
-        return sorted(old, key=lambda path: (not path.endswith(".json"), path))  # an index first
+        if not self.is_local:
+            return _present(self.folder, recursive=True)
+        parents = sorted({one.stem[: one.stem.rfind("/") + 1] for one in self._layouts})
+        return [at + name for at in parents for name in _present(folder_at(self.folder.path(at)))]
 
     def _exists(self, path: str) -> bool:
         if self.is_local:  # an empty folder has nothing to lose
@@ -97,7 +99,7 @@ class Output(Destination):
 
     def _protect(self, sources: list[str], targets: list[str]) -> None:
         """Refuse to write over a source file, or into a source folder."""
-        spell = _spellings if self.is_local else lambda url: (url.rstrip("/"),)
+        spell = _spellings if self.is_local else _url_spellings
         identify = _identity if self.is_local else str
         protected = {identify(place): source for source in sources for place in spell(source)}
         for target in targets if self._path else ():
@@ -132,6 +134,13 @@ def _spellings(path: str) -> tuple[str, ...]:
     """Give the name that a rename would replace, then what a link there leads to."""
     folder, name = os.path.split(path)
     return os.path.join(os.path.realpath(folder), name), os.path.realpath(path)
+
+
+def _url_spellings(url: str) -> tuple[str, ...]:
+    """Spell a URL without the caches in front of it, and with its scheme's usual name."""
+    scheme, separator, rest = url.rstrip("/").partition("://")
+    scheme = scheme.rpartition("::")[2]
+    return (_ALIASES.get(scheme, scheme) + separator + rest,)
 
 
 def _identity(path: str) -> object:

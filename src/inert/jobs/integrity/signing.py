@@ -66,15 +66,16 @@ def check_signature(
 ) -> None:
     library = _library()
     model, path = _paths(target, signature)
-    if signature is None and not path.is_file() and path.with_name(SIGNATURE).is_file():
-        path = path.with_name(SIGNATURE)
     config = library.verifying.Config()
     try:
         config.use_elliptic_key_verifier(public_key=key)
     except (ValueError, AttributeError):
         raise UsageError(f"{key}: this is not a public {_CURVES}") from None
     if not path.is_file():
-        report.add("signature", path.name, "there is no signature; get it from the publisher")
+        cure = "get it from the publisher"
+        if signature is None and path.with_name(SIGNATURE).is_file():
+            cure = f"verify the whole folder, which has {SIGNATURE}"
+        report.add("signature", path.name, f"there is no signature; {cure}")
         return
     if target.refused:  # the library would follow the links, or pass over them
         report.add("signature", path.name, "it cannot be checked until the paths above are mended")
@@ -92,21 +93,19 @@ def check_signature(
     except Exception as error:  # a damaged signature can fail in any of several libraries
         cause = quote(str(error)) if str(error) else type(error).__name__
         if str(error).startswith("Signature mismatch"):  # it is genuine, but of other contents
-            _require_same_kind(target, path, signed)
+            is_of_file = all(part.partition(":")[0] == "." for part in signed)
+            if is_of_file == target.is_folder:  # which is no sign of tampering
+                kind = "file" if is_of_file else "folder"
+                report.add(
+                    "signature", path.name, f"it is a {kind}'s signature; verify that {kind}"
+                )
+                return
             cause = "the files are not those that were signed"
             _name_differences(target, signed, hashing.hash(model), serialization, report)
         report.add("signature", path.name, f"it does not verify: {cause}; do not use the model")
         return
     covered = {_file_of(part, target, serialization) for part in signed}
     report.checked[CHECK] = sorted(covered & target.files.keys())
-
-
-def _require_same_kind(target: Target, signature: Path, signed: dict[str, str]) -> None:
-    """A folder's signature never fits one of its files, and that is no sign of tampering."""
-    is_of_file = all(part.partition(":")[0] == "." for part in signed)
-    if is_of_file == target.is_folder:
-        kind = "file" if is_of_file else "folder"
-        raise UsageError(f"{signature}: this signature is of a {kind}; verify that {kind}")
 
 
 def _name_differences(

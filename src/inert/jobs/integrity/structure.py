@@ -2,11 +2,12 @@
 
 import posixpath
 
+from inert.checkpoint.discovery import NUMBERED
 from inert.checkpoint.file import TensorFile
 from inert.checkpoint.shards import read_index
 from inert.errors import FormatError, listing, quote
 from inert.format.header import LENGTH_BYTES
-from inert.format.shard_index import is_safetensors_index, neighbours
+from inert.format.shard_index import is_safetensors_index, missing_neighbours
 from inert.jobs.downloads import is_mac_companion
 from inert.jobs.integrity.report import Report
 from inert.jobs.integrity.target import Target
@@ -43,13 +44,12 @@ def check_structure(target: Target, report: Report) -> dict[str, TensorFile]:
                 detail = f"it and {quote(shard)} disagree about {listing(disputed)}"
                 report.add("invalid", path, f"{detail}; fetch the whole checkpoint again")
     if target.is_folder:
-        if lone := sorted(filter(neighbours, files.keys() - shards)):
+        if lone := sorted(filter(NUMBERED.search, files.keys() - shards)):
             report.notes.append(
                 f"no index lists the shards {listing(lone, 3)}; most loaders need one"
             )
-        for path in sorted({other for shard in lone for other in neighbours(shard)}):
-            if target.find(path) is None:
-                report.add("missing", path, "the other shards' names call for it; fetch it")
+        for path in sorted({n for shard in lone for n in missing_neighbours(shard, target.find)}):
+            report.add("missing", path, "the other shards' names call for it; fetch it")
     report.checked[CHECK] = sorted([*files, *indexes])
     return files
 

@@ -38,7 +38,12 @@ def verify(
         signing.check_signature(target, key, signature, report)
     else:
         for name in filter(target.beside, signing.signature_names(target)):
-            report.notes.append(f"the signature {listing([name])} was not checked: it needs --key")
+            needs = (
+                "--key" if name == signing.signature_names(target)[0] else "the folder and --key"
+            )
+            report.notes.append(
+                f"the signature {listing([name])} was not checked: it needs {needs}"
+            )
     if structure_only:
         if report.ok and not target.refused and not report.checked[structure.CHECK]:
             raise UsageError(f"{target.name}: there is no safetensors file here; check the path")

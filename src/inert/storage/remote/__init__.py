@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
-from urllib.parse import urlsplit
 
 from inert.errors import missing_extra
-from inert.storage import locate as local
 from inert.storage.folder import Folder, Occupant
 from inert.storage.remote.folder import RemoteFolder
 from inert.storage.remote.redaction import redact
@@ -15,26 +13,18 @@ from inert.storage.source import Source
 
 def locate(url: str, options: Mapping[str, Any]) -> Source | Folder:
     """Find out whether a URL is a file or a folder."""
-    if (path := local_path(url)) is not None:
-        return local.locate(path)
     return _kind(url).locate(url, options)
 
 
 def folder_at(url: str, options: Mapping[str, Any]) -> Folder:
-    if (path := local_path(url)) is not None:
-        return local.folder_at(path)
     return _kind(url)(url, options)
 
 
 def occupant_of(url: str, options: Mapping[str, Any]) -> Occupant:
-    if (path := local_path(url)) is not None:
-        return local.occupant_of(path)
     return _kind(url).occupant_of(url, options)
 
 
 def folder_around(url: str, options: Mapping[str, Any]) -> tuple[Folder, str]:
-    if (path := local_path(url)) is not None:
-        return local.folder_around(path)
     kind = _kind(url)
     parent, name = kind.split(url)
     return kind(parent, options), name
@@ -42,14 +32,6 @@ def folder_around(url: str, options: Mapping[str, Any]) -> tuple[Folder, str]:
 
 def recover(url: str) -> bool:
     return _kind(url)(url, {}).recover()
-
-
-def local_path(url: str) -> str | None:
-    if not url.lower().startswith(("file:///", "file://localhost/")):
-        return None
-    from urllib.request import url2pathname
-
-    return url2pathname(urlsplit(url).path)
 
 
 def _kind(url: str) -> type[RemoteFolder]:

@@ -1,6 +1,7 @@
 """Files in any store that fsspec knows, using only what every fsspec file system offers."""
 
 import errno
+import glob
 import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -57,6 +58,15 @@ class Store:
             if isinstance(error, ConnectionError | TimeoutError):
                 raise ConnectionError(errno.EIO, cause, name) from None
             raise OSError(errno.EIO, cause, name) from None
+
+    def move(self, old: str, new: str, name: str) -> None:
+        with self.use(name) as fs:
+            # fsspec's own `mv` copies and removes too, but takes brackets for a pattern.
+            if glob.has_magic(old + new) and type(fs).mv is fsspec.AbstractFileSystem.mv:
+                fs.cp_file(old, new)
+                fs.rm_file(old)
+            else:
+                fs.mv(old, new)
 
     def info(self, path: str, name: str) -> Info:
         with self.use(name) as fs:
@@ -119,8 +129,8 @@ class StoreSink(StagedSink):
             self._open(fs).close()
 
     def publish(self) -> None:
-        with uninterrupted(), self._store.use(self.name) as fs:
-            fs.mv(self._temporary, self._path)
+        with uninterrupted():
+            self._store.move(self._temporary, self._path, self.name)
             self.owned = False
 
     def discard(self) -> None:

@@ -26,8 +26,7 @@ class StoreFolder(SwappingFolder):
         folder = cls(url, options)
         store = folder._store
         info = store.info(store.root, folder.name)
-        # An object store may have a file and a folder of one name, and a slash picks the folder.
-        if info["type"] == "directory" or (url.endswith("/") and folder.files(recursive=True)):
+        if folder._is_meant(info, slash=url.endswith("/")):
             return folder
         return cls.file_kind(store, store.root, folder.name, info)
 
@@ -38,9 +37,13 @@ class StoreFolder(SwappingFolder):
             info = folder._store.info(folder._store.root, folder.name)
         except (FileNotFoundError, PermissionError):  # a drop box takes files, but shows none
             return None
+        return "folder" if folder._is_meant(info) else "file" if info["size"] else None
+
+    def _is_meant(self, info: Info, *, slash: bool = False) -> bool:
+        """An object may have a folder's name: as its empty marker, or to be passed by a slash."""
         if info["type"] == "directory":
-            return "folder"
-        return "file" if info["size"] else None  # some tools mark a folder with an empty object
+            return True
+        return (slash or not info["size"]) and bool(self.files(recursive=True))
 
     @staticmethod
     def split(url: str) -> tuple[str, str]:
@@ -67,11 +70,10 @@ class StoreFolder(SwappingFolder):
             fs.rm_file(self.inner(path))
 
     def is_staged(self, path: str, ticket: str) -> bool:
-        return TEMPORARY_NAME.fullmatch(ticket) is not None and self._exists(ticket)
+        return TEMPORARY_NAME.fullmatch(ticket) is not None and self._exists(_beside(path, ticket))
 
     def redeem(self, path: str, ticket: str) -> None:
-        with self._store.use(self.path(path)) as fs:
-            fs.mv(self.inner(ticket), self.inner(path))
+        self._store.move(self.inner(_beside(path, ticket)), self.inner(path), self.path(path))
 
     def sweep(self) -> None:
         for path in filter(TEMPORARY_NAME.fullmatch, self.files()):
@@ -97,3 +99,7 @@ class StoreFolder(SwappingFolder):
             if info["type"] != "directory" and info["name"].rstrip("/") != root
             if not info["name"].endswith("/")  # an object that only marks a folder
         }
+
+
+def _beside(path: str, name: str) -> str:
+    return posixpath.join(posixpath.dirname(path), name)
