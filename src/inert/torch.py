@@ -68,8 +68,10 @@ def load_model(
 ) -> tuple[set[str], list[str]]:
     """Load a file into a model, tied tensors included. Give the missing and unexpected names."""
     stored = load_file(filename, device, backend=backend)
-    regions = _regions(model.state_dict())
-    tied = holders(regions, {name: region for name, region in regions.items() if name in stored})
+    state = model.state_dict()
+    regions = _regions(state)
+    filled = {name: region for name, region in regions.items() if name in stored}
+    tied = holders(regions, filled)
     absent, unexpected = model.load_state_dict(stored, strict=False)
     missing = {name for name in absent if name not in tied}
     # A tied tensor can take only one set of values, so a second, different one is left over.
@@ -79,6 +81,14 @@ def load_model(
         if name in stored
         and regions[name] == regions[kept]
         and not _same(stored[name], stored[kept])
+    ]
+    # Views that overlap in other ways show what was overwritten once they are loaded.
+    distinct = {region: name for name, region in filled.items()}
+    views = overlapping({name: region for region, name in distinct.items()})
+    unexpected += [
+        name
+        for name in sorted(views.keys() - unexpected)
+        if not _same(state[name], stored[name].to(state[name]))
     ]
     if strict and (missing or unexpected):
         lines = [f"Error(s) in loading state_dict for {type(model).__name__} from {filename}:"]
@@ -103,4 +113,4 @@ def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Compare bits, so that a NaN equals itself."""
     if a is b or (a.dtype, a.shape) != (b.dtype, b.shape):
         return a is b
-    return bool(torch.equal(a.reshape(-1).view(torch.uint8), b.reshape(-1).view(torch.uint8)))
+    return bool(torch.equal(*(t.contiguous().reshape(-1).view(torch.uint8) for t in (a, b))))

@@ -105,3 +105,9 @@ def test_force_is_advised_only_where_it_helps(tmp_path):
     source = write(tmp_path / "m.json", {"pytorch_model.bin": saved(STATE)})
     assert "would change the source" in command("convert", source, source).stderr
     assert "not empty; add --force to write into it" in command("convert", source, tmp_path).stderr
+
+
+def test_diffusers_weights_are_not_left_in_force(tmp_path):
+    write(tmp_path, {"diffusion_pytorch_model.safetensors": save(STATE)})
+    with pytest.raises(UsageError, match="named diffusion_pytorch_model"):
+        inert.convert(saved(STATE), tmp_path, force=True)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -57,6 +58,18 @@ def test_state_that_outgrows_its_room_is_kept(tmp_path):
     assert state.pop("order") == list(range(50_000))
     torch.testing.assert_close(state, tensors)
     assert len(os.listdir(tmp_path)) == 3
+
+
+def test_numpy_numbers_come_back_as_python_s(tmp_path):
+    save({"rate": np.cos(0.5), "seen": [np.int32(3), np.True_]}, (tmp_path / "run").as_uri())
+    state = load({"rate": None, "seen": None}, tmp_path / "run")
+    assert repr(state) == repr({"rate": float(np.cos(0.5)), "seen": [3, True]})
+
+
+def test_a_checkpoint_of_torch_s_own_is_not_left_in_force(tmp_path):
+    dcp.save({"w": torch.ones(2)}, checkpoint_id=tmp_path)
+    with pytest.raises(UsageError, match="torch's own format"):
+        StorageWriter(tmp_path)
 
 
 def test_state_that_holds_itself_is_refused_by_name(tmp_path):

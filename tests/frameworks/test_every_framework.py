@@ -123,7 +123,7 @@ def test_slices_equal_those_of_the_whole(kit, code, path):
         s[..., 1],
         s[None, 1],
         s[1, 2, 3],
-        [0, 2],
+        np.array([0, 2]),
     ):
         for backend in ("mmap", "pread"):
             got = inert.safe_open(path, kit.module, backend=backend).get_slice("w")[index]
@@ -206,6 +206,19 @@ def test_load_into_fills_a_paddle_layer(path, copied):
     inert.save(arrays := {"weight": sample("F32", (3, 4))}, path)
     inert.open(path).load_into(layer)
     assert_same(kit, {"weight": layer.weight}, arrays)
+
+
+def test_arrays_in_an_index_follow_the_framework(kit, path):
+    inert.save({"w": np.arange(24, dtype="f4").reshape(2, 3, 4)}, path)
+    checkpoint, rows = inert.open(path, kit.module), kit.make(np.array([1, 0], "i4"))
+    refused = {"tensorflow": [0, 1], "paddle": (None, rows)}
+    if kit.module in refused:
+        with pytest.raises(IndexError, match=r"TensorFlow|Paddle"):
+            checkpoint.slice("w")[refused[kit.module]]
+    s = np.s_
+    for index in () if kit.module == "tensorflow" else (s[0, :, rows], s[:, rows, ..., rows]):
+        expected = kit.values(checkpoint["w"][index])
+        assert_same(kit, {"w": checkpoint.slice("w")[index]}, {"w": expected})
 
 
 def test_a_wrong_device_is_refused_at_once(kit, path):

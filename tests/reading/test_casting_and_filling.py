@@ -168,7 +168,7 @@ def test_any_holder_of_state_takes_it_in():
 
 def test_a_plain_module_is_filled_once():
     model = nn.Sequential(*[nn.BatchNorm1d(2)] * 2)
-    model.register_load_state_dict_post_hook(lambda *_: pytest.fail("it was loaded again"))
+    model.load_state_dict = lambda *_: pytest.fail("it was loaded again")
     opened({name: value + 1 for name, value in model.state_dict().items()}).load_into(model)
     assert model[1].weight.tolist() == [2, 2]
 
@@ -192,8 +192,31 @@ def test_copies_that_are_not_stored_or_not_taken_in():
             return {"weight": self.weight.half(), "bias": self.bias.half(), "b": self.bias.half()}
 
     model = Halved(1, 1)
-    weight, stored = model.weight.item(), {"bias": torch.ones(1), "b": torch.ones(1)}
+    weight, stored = model.weight.item(), {"bias": torch.tensor([1 + 2**-20]), "b": torch.ones(1)}
     assert opened(stored).load_into(model, strict=False) == (["weight"], ["b"])
-    assert (model.weight.item(), model.bias.item()) == (weight, 1)
+    assert (model.weight.item(), model.bias.item()) == (weight, 1 + 2**-20)
     with pytest.raises(TensorError, match="only copies of 'b'"):
         opened(stored | {"weight": torch.ones(1, 1)}).load_into(model)
+
+
+def test_what_a_layer_works_out_as_it_loads():
+    class Derived(nn.Linear):
+        def _load_from_state_dict(self, *arguments):
+            super()._load_from_state_dict(*arguments)
+            self.seen = self.weight.item()
+
+    hooked = nn.Linear(1, 1, bias=False)
+    hooked.register_load_state_dict_post_hook(lambda m, _: setattr(m, "seen", m.weight.item()))
+    for layer in (Derived(1, 1, bias=False), hooked):
+        opened({"0.weight": torch.full((1, 1), 3.0)}).load_into(nn.Sequential(layer))
+        assert layer.seen == 3
+
+
+def test_load_model_reports_a_view_that_disagrees(path):
+    model = nn.Sequential(nn.Embedding(8, 4), nn.Linear(4, 6, bias=False))
+    inert.torch.save_model(model, path)
+    model[1].weight = nn.Parameter(model[0].weight.data[:6])
+    with pytest.raises(RuntimeError, match="Unexpected key"):
+        inert.torch.load_model(model, path)
+    inert.torch.save_file(model.state_dict(), path)
+    assert inert.torch.load_model(model, path) == (set(), [])

@@ -129,3 +129,14 @@ def test_a_name_that_the_journal_cannot_hold_changes_nothing(tmp_path):
     with pytest.raises(inert.SafetensorError, match="a:b"):
         folder.swap({"a:b": folder.create("a:b", durable=False)}, list, durable=False)
     assert JOURNAL_NAME not in names(tmp_path)
+
+
+@pytest.mark.parametrize("stem", ["diffusion_pytorch_model", "adapter_model"])
+def test_weights_that_would_stay_in_force_stop_a_save(tmp_path, stem):
+    inert.save({"w": W}, tmp_path / f"{stem}.safetensors")
+    with pytest.raises(inert.SafetensorError, match=f"named {stem}"):
+        inert.save({"w": W}, tmp_path)
+    assert names(tmp_path) == [f"{stem}.safetensors"]
+    inert.save({"w": W}, tmp_path / "model.safetensors")
+    inert.save({"w": -W}, tmp_path)
+    assert_same(inert.load(tmp_path / "model.safetensors"), {"w": -W})

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from inert.checkpoint import transfer
+from inert.checkpoint.backends import reader_for
 from inert.checkpoint.casting import CASTABLE
 from inert.checkpoint.file import TensorFile
 from inert.errors import TensorError, listing, quote
@@ -83,7 +84,15 @@ def fill_module(
 ) -> Unmatched:
     state = module.state_dict()
     missing, unexpected = fill(checkpoint, homes, state, strict=strict)
-    if (ignored := hand_back(module, state, homes)) and strict:
+
+    def as_stored(name: str) -> Any:
+        """A copy in another dtype has rounded what the module itself may hold in full."""
+        target = registry.of_type(state[name].__class__).target(state[name])
+        if target.dtype == homes[name].entries[name].dtype:
+            return state[name]
+        return reader_for(target.framework.name, "cpu", None, True).tensor(homes[name], name)
+
+    if (ignored := hand_back(module, state, homes, as_stored)) and strict:
         raise TensorError(
             f"{checkpoint}: the module gives only copies of {listing(ignored)}, and does not load "
             "them under those names; strict=False allows that"

@@ -37,7 +37,7 @@ def read_part(
             values = memory.empty(sizes, carrier, prod(sizes) * carrier.itemsize)
             strides = [prod(shape[axis + 1 :]) * carrier.itemsize for axis in range(len(shape))]
             gather(source, offset, strides, picks, values, source.workers)
-        result = _apply(values, items, framework.integers_first)
+        result = _apply(values, items, framework)
     except (IndexError, OverflowError) as error:
         message = f"{file.where(name)} of shape {list(entry.shape)}: {error}"
         raise also(IndexError, message) from None
@@ -51,8 +51,12 @@ def read_part(
     return result
 
 
-def _apply(values: Array, items: tuple[Any, ...], integers_first: bool) -> Array:
-    if integers_first and np.ndarray in map(type, items):
+def _apply(values: Array, items: tuple[Any, ...], framework: Framework) -> Array:
+    """Index as the framework would, which differs from numpy only where there are arrays."""
+    has_arrays = np.ndarray in map(type, items)
+    if has_arrays and framework.skips_empty_ellipsis and sum(map(axes_used, items)) == values.ndim:
+        items = tuple(item for item in items if item is not ...)
+    if has_arrays and framework.integers_first:
         integers: list[Any] = []
         for item in items:
             integers += [item] if type(item) is int or item is ... else [_ALL] * axes_used(item)

@@ -55,6 +55,7 @@ class Framework(ABC):
     # Where loads use the pipeline: makes a tensor to fill, from its carrier's shape and its dtype.
     empty: Callable[[Shape, str], Any] | None = None
     integers_first = False  # True if an int in an index acts before its arrays, as in torch
+    skips_empty_ellipsis = False  # to numpy, a `...` of no axes still parts an index's arrays
 
     def __init__(self, device: Any = "cpu") -> None:
         if device not in (None, "cpu", "cpu:0"):

@@ -17,6 +17,7 @@ _DTYPES = {"BOOL": mx.bool_, **dtypes_in(mx)}
 
 class Adapter(Framework):
     name = "mlx"
+    skips_empty_ellipsis = True
     dtypes = frozenset(_DTYPES)
 
     def wrap(self, array: Array, dtype: str) -> Any:

@@ -1,6 +1,6 @@
 """PaddlePaddle, on any device."""
 
-from types import SimpleNamespace
+from types import EllipsisType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 class Adapter(Framework):
     name = "paddle"
     dtypes = frozenset(_DTYPES)
+    integers_first = skips_empty_ellipsis = True
     place = None  # stands for the CPU
 
     def __init__(self, device: Any = "cpu") -> None:
@@ -63,6 +64,15 @@ class Adapter(Framework):
     def changed(cls, tensors: list[Any]) -> None:
         for tensor in tensors:
             tensor._bump_inplace_version()
+
+    def index(self, index: Any) -> tuple[Any, ...]:
+        """Refuse the indexes whose arrays Paddle applies to other axes than anyone else does."""
+        items, after_new_axis = super().index(index), False
+        for item in items:
+            if after_new_axis and not isinstance(item, int | slice | EllipsisType | None):
+                raise IndexError("in Paddle, put None after the arrays of an index")
+            after_new_axis |= item is None
+        return items
 
 
 def _checked(tensor: Any) -> str:

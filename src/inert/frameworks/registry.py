@@ -38,7 +38,10 @@ def of_type(kind: type) -> type["Framework"]:
     for base in kind.__mro__:
         if module := _BY_PACKAGE.get(base.__module__.partition(".")[0]):
             return _adapter(module)
-    raise TensorError(f"it is of type {kind.__name__}, not a tensor; use numpy.asarray on it")
+    cure = (
+        "give each of its tensors a name" if issubclass(kind, dict) else "use numpy.asarray on it"
+    )
+    raise TensorError(f"it is of type {kind.__name__}, not a tensor; {cure}")
 
 
 @cache

@@ -44,6 +44,11 @@ class Adapter(Framework):
             return NumPy.export(_on_host(tensor))
         return fetched(dtype, tuple(tensor.shape), lambda block: _on_host(tensor[block]))
 
+    def index(self, index: Any) -> tuple[Any, ...]:
+        if isinstance(index, list):
+            raise IndexError("TensorFlow reads a list as a tuple; give one, or an array for rows")
+        return super().index(index)
+
 
 def _on_host(tensor: Any) -> Array:
     # `numpy()` always copies, but numpy cannot view a scalar of a dtype that it lacks.

@@ -48,7 +48,7 @@ def _cast(out: Array, dtype: str, values: Array, source: str) -> None:
 class Adapter(Framework):
     name = "torch"
     dtypes = frozenset(TORCH_DTYPES)
-    integers_first = True
+    integers_first = skips_empty_ellipsis = True
     quick_cast = staticmethod(_cast)
     device = None  # stands for the CPU
 

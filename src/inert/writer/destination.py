@@ -177,6 +177,7 @@ class Destination:
             files = self.folder.files()
         except FileNotFoundError:
             return []
+        self.require_no_rival(files, ("diffusion_pytorch_model", "adapter_model"))
         listed: Iterable[str] = ()
         if INDEX_NAME in files:
             with suppress(FormatError, FileNotFoundError):  # a broken index is replaced too
@@ -186,6 +187,16 @@ class Destination:
                 }
         shards = [name for name in files if SHARD_NAME.fullmatch(name) or name in listed]
         return list(dict.fromkeys([n for n in (INDEX_NAME, SINGLE_NAME) if n in files] + shards))
+
+    def require_no_rival(self, files: list[str], stems: Iterable[str]) -> None:
+        """Refuse a first `model` beside weights that their library would go on loading."""
+        assert self.folder is not None
+        for rival in () if SINGLE_NAME in files or INDEX_NAME in files else map(Layout, stems):
+            if rival.index_path in files or f"{rival.stem}.safetensors" in files:
+                raise UsageError(
+                    f"{self.folder.name}: its weights are named {rival.stem}, and loaders would "
+                    f"take them and not a new {SINGLE_NAME}; give a file's path, or another folder"
+                )
 
     @cached_property
     def _old(self) -> str | None:

@@ -10,6 +10,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from inert.errors import FormatError, TensorError, quote
 from inert.format.text import parse_json
 
@@ -22,8 +24,8 @@ def encode_value(name: str, value: object) -> str:
         return json.dumps(_tagged(value, MAX_NESTING), separators=(",", ":"))
     except ValueError as error:
         raise TensorError(
-            f"cannot save {quote(name)}: {error}; make it a tensor, or plain data: None, bool, "
-            "int, float, str, and lists, tuples and dicts of those"
+            f"cannot save {quote(name)}: {error}; make all of it one tensor, or plain data: None, "
+            "bool, int, float, str, and lists, tuples and dicts of those"
         ) from None
 
 
@@ -45,6 +47,8 @@ def decode_state(checkpoint: str, metadata: Mapping[str, str]) -> dict[str, Any]
 
 
 def _tagged(value: Any, levels: int) -> object:
+    if isinstance(value, np.bool_ | np.integer | np.floating):  # as a scheduler may make a rate
+        value = value.item()
     kind = type(value)  # exact, since a subclass would not come back as itself
     if value is None or kind in (bool, int, str):
         return value

@@ -144,7 +144,12 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
                 "the ranks write in place, which needs a folder on a file system that they "
                 "share, not a URL or a file object; save to such a folder and upload that"
             )
-        self._folder = os.path.join(os.getcwd(), os.fsdecode(dest))
+        self._folder = os.path.join(os.getcwd(), path_of(dest) or "")
+        if os.path.exists(os.path.join(self._folder, ".metadata")):
+            raise UsageError(
+                f"{self._folder}: it holds a checkpoint in torch's own format, which torch would "
+                "go on loading; save to another folder, or remove its .metadata and .distcp files"
+            )
         Destination(self._folder, self._limit)  # refuses a file or a wrong size now, on every rank
 
     def _write(self, plan: Any, planner: Any) -> tuple[int, Sample | None]:

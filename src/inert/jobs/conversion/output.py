@@ -76,7 +76,10 @@ class Output(Destination):
             return self.swap_in(files)
 
     def stale(self) -> list[str]:
-        old = [path for path in self._near() if any(one.owns(path) for one in self._layouts)]
+        present = self._near()
+        if self._layouts == [Layout()]:  # an adapter beside its base model is no mistake
+            self.require_no_rival(present, ["diffusion_pytorch_model"])
+        old = [path for path in present if any(one.owns(path) for one in self._layouts)]
         return sorted(old, key=lambda path: not path.endswith(".json"))  # an index goes first
 
     def _near(self) -> list[str]:
