@@ -122,3 +122,8 @@ def test_a_strided_array_is_not_copied_whole(path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6 < 160e6 < path.stat().st_size
+
+
+def test_a_tensor_inside_vmap_is_refused_by_name():
+    with pytest.raises(TensorError, match=r"'x': .* outside vmap"):
+        torch.vmap(lambda row: inert.torch.save({"x": row}))(torch.ones(2, 2))

@@ -148,7 +148,12 @@ def _checked(tensor: Any) -> str:
     if not (tensor.is_cpu or tensor.is_cuda):
         if tensor.is_meta:
             raise TensorError("it is on the meta device and has no values; materialise it first")
-    elif not tensor.untyped_storage().data_ptr() and tensor.numel():
+        return dtype
+    try:
+        address = tensor.untyped_storage().data_ptr()
+    except NotImplementedError:
+        raise TensorError("it has no memory of its own; use it outside vmap or grad") from None
+    if not address and tensor.numel():
         # FSDP frees a storage under its tensor, and reading that would crash.
         raise TensorError("its storage has been freed; gather or materialise it first")
     return dtype
