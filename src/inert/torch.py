@@ -113,4 +113,5 @@ def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Compare bits, so that a NaN equals itself."""
     if a is b or (a.dtype, a.shape) != (b.dtype, b.shape):
         return a is b
-    return bool(torch.equal(*(t.contiguous().reshape(-1).view(torch.uint8) for t in (a, b))))
+    flat = (t.contiguous().as_strided((t.numel(),), (1,)) for t in (a, b))
+    return bool(torch.equal(*(t.view(torch.uint8) for t in flat)))

@@ -29,12 +29,13 @@ def shards(index, pattern):
         ("diffusion_pytorch_model.fp16.bin", "diffusion_pytorch_model.fp16.safetensors"),
         ("pytorch_model-00001-of-00002.bin", "model.safetensors"),
         ("adapter_model.ckpt", "adapter_model.safetensors"),
-        ("diffusion_pytorch_model.v1.5.bin", "diffusion_pytorch_model.v1.5.safetensors"),
+        ("diffusion_pytorch_model.v1.5.bin", "diffusion_pytorch_model.safetensors"),
+        ("model.step-1000.safetensors", "model.safetensors"),
         ("model.final.pt", "model.safetensors"),
         ("last.ckpt", "model.safetensors"),
     ],
 )
-def test_one_file_is_named_as_it_would_be_in_a_folder(tmp_path, name, result):
+def test_one_file_is_named_as_its_library_expects(tmp_path, name, result):
     inert.convert(write(tmp_path, {name: saved(STATE)}) / name, f"{tmp_path}/out/")
     assert list(contents(tmp_path / "out")) == [result]
 
@@ -45,7 +46,9 @@ def test_an_adapter_leaves_the_base_model_alone(tmp_path):
     assert contents(tmp_path / "base")["model.safetensors"] == b"base"
 
 
-@pytest.mark.parametrize("index", ["safetensors.index.non-ema", "safetensors.non-ema.index"])
+@pytest.mark.parametrize(
+    "index", ["safetensors.index.non-ema", "safetensors.non-ema.index", "non-ema.safetensors.index"]
+)
 def test_a_variant_with_a_hyphen(tmp_path, index):
     index = f"model.{index}.json"
     files = shards(index, "model.non-ema{}.safetensors")

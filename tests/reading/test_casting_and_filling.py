@@ -212,11 +212,28 @@ def test_what_a_layer_works_out_as_it_loads():
         assert layer.seen == 3
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantized_layer_keeps_what_is_not_stored():
+    model = nn.Sequential(nn.Embedding(4, 2), nn.Linear(2, 2))
+    model = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    before = model[1](torch.ones(1, 2))
+    missing, _ = opened({"0.weight": torch.ones(4, 2)}).load_into(model, strict=False)
+    assert "1.scale" in missing and torch.equal(model(torch.tensor([3])), before)
+
+
+def test_a_hooked_module_made_in_inference_mode():
+    with torch.inference_mode():
+        old, new = (nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)) for _ in range(2))
+    opened(old.state_dict()).load_into(new)
+    assert_same(new.state_dict(), old.state_dict())
+
+
 def test_load_model_reports_a_view_that_disagrees(path):
     model = nn.Sequential(nn.Embedding(8, 4), nn.Linear(4, 6, bias=False))
     inert.torch.save_model(model, path)
     model[1].weight = nn.Parameter(model[0].weight.data[:6])
     with pytest.raises(RuntimeError, match="Unexpected key"):
         inert.torch.load_model(model, path)
+    model.corner = nn.Parameter(model[0].weight.data[:1, 1])
     inert.torch.save_file(model.state_dict(), path)
     assert inert.torch.load_model(model, path) == (set(), [])

@@ -107,6 +107,15 @@ def test_a_pipeline_replaces_another(place, tmp_path, name):
     assert_same(inert.load(f"{url}/model.safetensors", **options), weights(2))
 
 
+@pytest.mark.parametrize(("name", "limit"), [("x.safetensors", None), ("m", 700_000)])
+def test_s3_behind_a_cache(bucket, s3_options, name, limit):
+    url = f"s3://{bucket}/new/{name}"
+    for seed in (0, 1):
+        inert.save(weights(seed), f"simplecache::{url}", max_shard_size=limit)
+        assert_same(inert.load(url), weights(seed))
+    assert_same(inert.load(f"simplecache::{url}"), weights(1))
+
+
 def test_the_source_is_known_under_another_scheme(bucket, s3_options):
     inert.save(weights(), f"s3://{bucket}/m/", storage_options=s3_options)
     with pytest.raises(UsageError, match="would change the source"):

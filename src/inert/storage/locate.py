@@ -13,7 +13,7 @@ from inert.storage.source import Source
 
 Options: TypeAlias = Mapping[str, Any] | None
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(?:://|::[a-z]+://)")
+_URL = re.compile(r"(?:[a-z]+::)*[A-Za-z][A-Za-z0-9+.-]+://")
 
 
 def path_of(place: object) -> str | None:

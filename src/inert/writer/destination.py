@@ -56,8 +56,9 @@ class Layout(NamedTuple):
         """Tell whether a loader could take the file for part of this checkpoint."""
         number = r"(\.safetensors)?-\d{5,}-of-\d{5,}"  # some publishers spell the suffix twice
         shard = rf"{re.escape(self.stem + self.variant)}({number})?\.safetensors"
-        older_index = f"{self.stem}.safetensors{self.variant}.index.json"
-        return path in (self.index_path, older_index) or re.fullmatch(shard, path) is not None
+        spellings = f".safetensors{self.variant}", f"{self.variant}.safetensors"
+        indexes = self.index_path, *(f"{self.stem}{middle}.index.json" for middle in spellings)
+        return path in indexes or re.fullmatch(shard, path) is not None
 
     def arrange(self, shards: list[tuple[Content, dict[str, int]]]) -> dict[str, Content]:
         """Name shards, given with their tensors' sizes, and add the index that several need."""

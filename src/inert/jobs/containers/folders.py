@@ -16,7 +16,7 @@ _NAME = re.compile(
     r"(?P<index>(?P<before>\.[\w-]+)?\.index(?P<after>\.[\w-]+)?\.json)?",
     re.IGNORECASE,
 )
-_USUAL = "model", "safetensors"
+_USUAL_VARIANT = re.compile(r"(fp|bf)\d+|(non?[-_]?)?ema")
 _LOADED_PICKLE = re.compile(r"\w*pytorch_model|adapter_model", re.IGNORECASE)
 _TRAINER_FILE = re.compile(r"training_args|optimizer|scheduler|scaler|rng_state")
 
@@ -56,7 +56,9 @@ def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
         is_pickle = name["kind"].lower() != "safetensors"
         if name["index"] or not is_pickle or _LOADED_PICKLE.fullmatch(name["stem"]):
             shards = read_index(file_inside(folder, path)).values() if name["index"] else ()
-            stem, variant = _new_name(name)
+            stem = re.sub(r"(?i)pytorch_model$", "model", name["stem"], count=1)
+            stem = name["stem"] if name["stem"].startswith("diffusion_") else stem
+            variant = name["variant"] or name["before"] or name["after"] or ""
             weights = Weights(path, frozenset(parent + s for s in shards), parent + stem, variant)
             # Where an earlier save left both, diffusers takes the shards and the others the file.
             is_first = name["stem"].startswith("diffusion_") and weights.shards <= present
@@ -71,22 +73,13 @@ def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
 
 
 def lone_weights(path: str) -> Weights:
-    """Name a file or index that is given by itself: as in a folder, if a library loads its name."""
-    base = re.split(r"[/\\]", path)[-1]
-    first, name = base.partition(".")[0], None if NUMBERED.search(base) else _NAME.fullmatch(base)
-    if first in ("diffusion_pytorch_model", "adapter_model"):  # never in a base model's place
-        return Weights(path, frozenset(), *(_new_name(name) if name else (first, "")))
-    if name and (name["stem"] == "pytorch_model" or (name["stem"], name["kind"]) == _USUAL):
-        return Weights(path, frozenset(), *_new_name(name))
-    return Weights(path)
-
-
-def _new_name(name: re.Match[str]) -> tuple[str, str]:
-    """Give the stem and the variant under which a library looks for safetensors."""
-    stem = name["stem"]
-    if not stem.startswith("diffusion_"):
-        stem = re.sub(r"(?i)pytorch_model$", "model", stem, count=1)
-    return stem, name["variant"] or name["before"] or name["after"] or ""
+    """Name a file or index that is given by itself, so that it replaces only its own kind."""
+    stem, *tags = re.split(r"[/\\]", path)[-1].split(".")
+    if stem not in ("model", "pytorch_model", "diffusion_pytorch_model", "adapter_model"):
+        return Weights(path)
+    # Any other tag, such as a step, marks new weights for the model itself.
+    variant = next((f".{tag}" for tag in tags if _USUAL_VARIANT.fullmatch(tag)), "")
+    return Weights(path, frozenset(), stem.removeprefix("pytorch_"), variant)
 
 
 def _require_indexes(folder: Folder, files: list[str], served: set[str]) -> None:
