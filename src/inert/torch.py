@@ -10,7 +10,7 @@ from inert.dropin.reading import load_bytes, load_path
 from inert.dropin.writing import Metadata, save_bytes, save_path
 from inert.errors import also, listing
 from inert.frameworks.base import Region
-from inert.frameworks.sharing import holders, overlapping
+from inert.frameworks.sharing import holders, overlapping, partly_overlapping
 from inert.frameworks.torch import region_of
 
 __all__ = ["load", "load_file", "load_model", "save", "save_file", "save_model"]
@@ -72,6 +72,8 @@ def load_model(
     regions = _regions(state)
     filled = {name: region for name, region in regions.items() if name in stored}
     tied = holders(regions, filled)
+    views = {name: state[name] for name in partly_overlapping(filled)}
+    del state  # it may hold a copy of the whole model, as FSDP's does
     absent, unexpected = model.load_state_dict(stored, strict=False)
     missing = {name for name in absent if name not in tied}
     # A tied tensor can take only one set of values, so a second, different one is left over.
@@ -83,12 +85,10 @@ def load_model(
         and not _same(stored[name], stored[kept])
     ]
     # Views that overlap in other ways show what was overwritten once they are loaded.
-    distinct = {region: name for name, region in filled.items()}
-    views = overlapping({name: region for region, name in distinct.items()})
     unexpected += [
         name
-        for name in sorted(views.keys() - unexpected)
-        if not _same(state[name], stored[name].to(state[name]))
+        for name, view in views.items()
+        if name not in unexpected and not _same(view, stored[name].to(view))
     ]
     if strict and (missing or unexpected):
         lines = [f"Error(s) in loading state_dict for {type(model).__name__} from {filename}:"]

@@ -123,7 +123,7 @@ def test_slices_equal_those_of_the_whole(kit, code, path):
         s[..., 1],
         s[None, 1],
         s[1, 2, 3],
-        np.array([0, 2]),
+        np.array([0, 2]) if kit.module == "tensorflow" else [0, 2],
     ):
         for backend in ("mmap", "pread"):
             got = inert.safe_open(path, kit.module, backend=backend).get_slice("w")[index]

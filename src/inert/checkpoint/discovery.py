@@ -1,6 +1,7 @@
 """Find the one checkpoint in a folder. Where there could be doubt, list the choices."""
 
 import errno
+import os
 import re
 
 from inert.checkpoint.shards import read_index
@@ -15,6 +16,11 @@ _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pdparams", ".npz")
 
 def is_index(path: str) -> bool:
     return (path.partition("?")[0] if is_url(path) else path).lower().endswith(".json")
+
+
+def names_index(source: str) -> bool:
+    """Tell whether a user's path or URL is that of an index, and not of a folder named like one."""
+    return is_index(source) and not os.path.isdir(source)
 
 
 def is_hidden(path: str) -> bool:

@@ -15,7 +15,7 @@ from inert.format.tensors import Buffer
 from inert.frameworks import registry
 from inert.frameworks.base import Region, Target
 from inert.frameworks.modules import hand_back
-from inert.frameworks.sharing import holders, overlapping
+from inert.frameworks.sharing import holders, overlapping, partly_overlapping
 
 
 class Unmatched(NamedTuple):
@@ -68,7 +68,7 @@ def fill(
         )
     transfer.run(targets, homes)
     # Views that overlap in other ways can only be compared once they are filled.
-    for name in sorted(overlapping({name: region for region, name in first.items()})):
+    for name in partly_overlapping({name: stored[name] for name in first.values()}):
         target = targets[name]
         held = target.framework.export(target.tensor).chunks()
         if _digest(held) != stored_digest(name, target.dtype):

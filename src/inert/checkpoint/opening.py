@@ -1,10 +1,9 @@
 """`inert.open` and `inert.load`."""
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
-from inert.checkpoint.discovery import find_checkpoint, is_index
+from inert.checkpoint.discovery import find_checkpoint, is_index, names_index
 from inert.checkpoint.file import TensorFile
 from inert.checkpoint.mapping import Checkpoint
 from inert.checkpoint.shards import OneFile, Shards
@@ -33,7 +32,7 @@ def open_checkpoint(
     """
     path = path_of(source)
     place: Any
-    if path is not None and is_index(path) and not os.path.isdir(path):
+    if path is not None and names_index(path):
         place, path = folder_around(path, storage_options)
     else:
         place, path = locate(source, storage_options), None

@@ -23,6 +23,12 @@ def overlapping(regions: Mapping[str, Region]) -> dict[str, Region]:
     return {name: region for name, region in regions.items() if name in names} if names else {}
 
 
+def partly_overlapping(regions: Mapping[str, Region]) -> list[str]:
+    """Name the views that meet a different one. Of several names for one, the last counts."""
+    distinct = {region: name for name, region in regions.items()}
+    return sorted(overlapping({name: region for region, name in distinct.items()}))
+
+
 def holders(regions: Mapping[str, Region], among: Mapping[str, Region]) -> dict[str, str]:
     """For each of `regions` that has one, name the tensor `among` others that holds all of it.
 

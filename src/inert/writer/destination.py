@@ -192,7 +192,9 @@ class Destination:
     def require_no_rival(self, files: list[str], stems: Iterable[str]) -> None:
         """Refuse a first `model` beside weights that their library would go on loading."""
         assert self.folder is not None
-        for rival in () if SINGLE_NAME in files or INDEX_NAME in files else map(Layout, stems):
+        if SINGLE_NAME in files or INDEX_NAME in files:
+            return
+        for rival in map(Layout, stems):
             if rival.index_path in files or f"{rival.stem}.safetensors" in files:
                 raise UsageError(
                     f"{self.folder.name}: its weights are named {rival.stem}, and loaders would "

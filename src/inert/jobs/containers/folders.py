@@ -61,8 +61,10 @@ def find_weights(folder: Folder, files: list[str]) -> list[Weights]:
             variant = name["variant"] or name["before"] or name["after"] or ""
             weights = Weights(path, frozenset(parent + s for s in shards), parent + stem, variant)
             # Where an earlier save left both, diffusers takes the shards and the others the file.
-            is_first = name["stem"].startswith("diffusion_") and weights.shards <= present
-            ranked.append(((is_pickle, 0 if not name["index"] else -1 if is_first else 1), weights))
+            rank = 0
+            if name["index"]:
+                rank = -1 if stem.startswith("diffusion_") and weights.shards <= present else 1
+            ranked.append(((is_pickle, rank), weights))
     listed = {shard for _, weights in ranked for shard in weights.shards}
     best: dict[tuple[str, str], Weights] = {}
     for _, weights in sorted(ranked):

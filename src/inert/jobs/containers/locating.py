@@ -1,11 +1,10 @@
 """Find the files of the checkpoint that a user's source names."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from inert.checkpoint.discovery import is_hidden, is_index
+from inert.checkpoint.discovery import is_hidden, is_index, names_index
 from inert.checkpoint.shards import listed_shard, read_index
 from inert.errors import UsageError, listing
 from inert.jobs.containers.detection import detect
@@ -32,7 +31,7 @@ class Files:
 
 def place_of(source: Any, options: Options) -> Place:
     path = path_of(source)
-    if path is not None and is_index(path) and not os.path.isdir(path):
+    if path is not None and names_index(path):
         folder, name = folder_around(path, options)
         folder.settle()
         file = folder.file(name)

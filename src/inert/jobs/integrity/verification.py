@@ -37,10 +37,9 @@ def verify(
     if key is not None:
         signing.check_signature(target, key, signature, report)
     else:
-        for name in filter(target.beside, signing.signature_names(target)):
-            needs = (
-                "--key" if name == signing.signature_names(target)[0] else "the folder and --key"
-            )
+        names = signing.signature_names(target)
+        for name in filter(target.beside, names):
+            needs = "--key" if name == names[0] else "the folder and --key"
             report.notes.append(
                 f"the signature {listing([name])} was not checked: it needs {needs}"
             )

@@ -110,7 +110,7 @@ class StoreSink(StagedSink):
 
     def __init__(self, store: Store, path: str, name: str) -> None:
         self.name, self._store, self._path = name, store, path
-        self._temporary = posixpath.join(posixpath.dirname(path), temporary_name())
+        self._temporary = staged_path(path, temporary_name())
         self._file: Any = None  # opened by the first write, when `discard` is sure to run
 
     @property
@@ -148,6 +148,11 @@ class StoreSink(StagedSink):
             with uninterrupted():
                 self._file = fs.open(self._temporary, "wb")
         return self._file
+
+
+def staged_path(path: str, ticket: str) -> str:
+    """Give the place where the file for `path` waits to be published."""
+    return posixpath.join(posixpath.dirname(path), ticket)
 
 
 def _version(info: Info) -> tuple[object, ...]:

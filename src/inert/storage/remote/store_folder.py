@@ -8,7 +8,7 @@ from typing import Any
 from inert.storage.folder import Folder, Occupant
 from inert.storage.local.atomic import TEMPORARY_NAME
 from inert.storage.remote.folder import not_found
-from inert.storage.remote.store import Info, Store, StoreFile, StoreSink
+from inert.storage.remote.store import Info, Store, StoreFile, StoreSink, staged_path
 from inert.storage.remote.swapping import SwappingFolder
 from inert.storage.sink import Sink
 from inert.storage.source import Source
@@ -70,10 +70,12 @@ class StoreFolder(SwappingFolder):
             fs.rm_file(self.inner(path))
 
     def is_staged(self, path: str, ticket: str) -> bool:
-        return TEMPORARY_NAME.fullmatch(ticket) is not None and self._exists(_beside(path, ticket))
+        return TEMPORARY_NAME.fullmatch(ticket) is not None and self._exists(
+            staged_path(path, ticket)
+        )
 
     def redeem(self, path: str, ticket: str) -> None:
-        self._store.move(self.inner(_beside(path, ticket)), self.inner(path), self.path(path))
+        self._store.move(self.inner(staged_path(path, ticket)), self.inner(path), self.path(path))
 
     def sweep(self) -> None:
         for path in filter(TEMPORARY_NAME.fullmatch, self.files()):
@@ -99,7 +101,3 @@ class StoreFolder(SwappingFolder):
             if info["type"] != "directory" and info["name"].rstrip("/") != root
             if not info["name"].endswith("/")  # an object that only marks a folder
         }
-
-
-def _beside(path: str, name: str) -> str:
-    return posixpath.join(posixpath.dirname(path), name)
